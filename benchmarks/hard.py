@@ -11,7 +11,6 @@ MISS = 1e-4
 
 def main():
     # SciPy's worker processes import this file, and should not load JAX.
-    import jax
     import workloads
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -19,7 +18,6 @@ def main():
     parser.add_argument("--checked", type=int, default=100, help="replicates that SciPy fits")
     parser.add_argument("--starts", type=int, default=64, help="the most that SciPy gets")
     options = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
     print(workloads.describe_machine(peers.core_count()))
 
     workload = workloads.speed_accuracy(peers.TIMES, peers.SAT_BOUNDS)

@@ -84,6 +84,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]
-    jax.config.update("jax_enable_x64", True)
     print(workloads.describe_machine(peers.core_count()))
     part()

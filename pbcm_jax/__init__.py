@@ -1,5 +1,9 @@
 """Model mimicry by the parametric bootstrap cross-fitting method and landscaping, in JAX."""
 
+import os as _os
+
+import jax as _jax
+
 from pbcm_jax import models, plot
 from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.analysis.failures import TooManyFailures
@@ -30,6 +34,11 @@ from pbcm_jax.run.power import TargetNotReached, sample_size
 from pbcm_jax.run.tables import from_table
 from pbcm_jax.run.verbs import informed, parameter_recovery, uninformed
 from pbcm_jax.version import __version__ as __version__
+
+# For the whole process: JAX cannot trace one NumPy array in both precisions, so a switch inside
+# each call would break the user's own code.
+if "JAX_ENABLE_X64" not in _os.environ:
+    _jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "Binomial",

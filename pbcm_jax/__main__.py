@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from matplotlib.figure import Figure
 
@@ -42,7 +41,6 @@ def _options() -> argparse.Namespace:
 
 def main() -> None:
     options = _options()
-    jax.config.update("jax_enable_x64", True)
 
     print("1. Does forgetting follow a power or an exponential curve? (Murdock, 1961)\n")
     space = {"a": pbcm.Interval(0, 1), "b": pbcm.Interval(0, 5)}

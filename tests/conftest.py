@@ -6,7 +6,6 @@ import matplotlib
 import pytest
 
 matplotlib.use("Agg")
-jax.config.update("jax_enable_x64", True)
 
 
 def pytest_configure(config):

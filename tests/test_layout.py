@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import pbcm_jax
 
 PACKAGE = Path(pbcm_jax.__file__).parent
@@ -35,7 +37,8 @@ def test_imports_point_one_way():
             assert not {name for name in names if name.split(".")[0] in ("jax", "optax")}
 
 
-def test_importing_changes_nothing():
+def test_importing_turns_on_float64_and_changes_nothing_else(monkeypatch):
+    monkeypatch.delenv("JAX_ENABLE_X64", raising=False)
     script = """
 import os, sys, jax, matplotlib
 def state():
@@ -44,8 +47,22 @@ before = state()
 import pbcm_jax
 after = state()
 assert after[0] == before[0] and after[2] == before[2]
-assert {key: after[1][key] for key in before[1]} == before[1]
+assert {key: after[1][key] for key in before[1]} == before[1] | {"jax_enable_x64": True}
 assert "matplotlib.pyplot" not in sys.modules
 jax.config.update("jax_num_cpu_devices", 3)  # Raises once a backend exists.
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=600).returncode == 0
+
+
+@pytest.mark.parametrize("by_variable", [True, False])
+def test_float32_can_be_chosen(monkeypatch, by_variable):
+    monkeypatch.delenv("JAX_ENABLE_X64", raising=False)
+    if by_variable:
+        monkeypatch.setenv("JAX_ENABLE_X64", "0")
+    script = f"""
+import jax, pbcm_jax as pbcm
+if not {by_variable}:
+    jax.config.update("jax_enable_x64", False)
+assert pbcm.Poisson(2).mean.dtype == "float32"
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=600).returncode == 0

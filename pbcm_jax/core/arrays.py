@@ -12,7 +12,7 @@ PyTree = Any
 
 
 def float_dtype() -> np.dtype:
-    """float64 if the caller has set `jax_enable_x64`, else float32."""
+    """float64, unless the caller has turned `jax_enable_x64` off."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 

@@ -163,7 +163,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _or_float64() -> str:
-    return "" if float_dtype() == np.float64 else ", or set jax_enable_x64 if rounding is to blame"
+    return "" if float_dtype() == np.float64 else ", or use float64 if rounding is to blame"
 
 
 def draw(key: Array, volume: Volume, found: Survey) -> Params:
