@@ -6,30 +6,30 @@ import numpy as np
 
 _MEANINGS = (
     ("converged", "the fit passed the convergence test"),
-    (
-        "step limit",
-        "the search ran out of steps; raise the solver's max_steps, or set jax_enable_x64",
-    ),
+    ("step limit", "the search ran out of steps; raise the solver's max_steps"),
     (
         "stalled",
         "no step improves the fit, yet it fails the convergence test; look for jumps, or for "
-        "regions of NaN that the spaces could exclude, or set jax_enable_x64",
+        "regions of NaN that the spaces could exclude",
     ),
-    (
-        "precision",
-        "float32 cannot resolve this fit; first call jax.config.update('jax_enable_x64', True)",
-    ),
+    ("precision", "float32 cannot resolve this fit; leave jax_enable_x64 on, as it is by default"),
     (
         "infeasible",
         "no parameter value that was tried gives a finite fit; check the model's predictions "
         "and bounds, or give it a start",
     ),
-    ("invalid data", "the data are missing, or impossible under the model's distribution"),
+    ("invalid data", "the data are missing, or outside the support of the model's distribution"),
     ("not reported", "another program gave no finite fit"),
     (
         "rounding",
         "the best fit needs more digits than float64 has, as a limit such as 0/0 can; keep the "
         "bounds just short of it, or rescale the parameters",
+    ),
+    ("impossible", "the model gives these data probability 0, so it loses"),
+    (
+        "rough",
+        "the gradient is no guide to this fit, as when the loss jumps with counted or rounded "
+        "values or with rounding error; make it smooth, or give the model a fitter",
     ),
 )
 
@@ -39,7 +39,7 @@ class Status:
 
     # Saved results hold these numbers.
     CONVERGED, STEP_LIMIT, STALLED, PRECISION, INFEASIBLE, INVALID_DATA, NOT_REPORTED = range(7)
-    ROUNDING = 7
+    ROUNDING, IMPOSSIBLE, ROUGH = range(7, 10)
 
     def __init__(self, code: Any) -> None:
         self.code = code
@@ -73,6 +73,11 @@ def describe(code: int) -> str:
     """A status in words, with its remedy."""
     name, meaning = _MEANINGS[code]
     return name if code == Status.CONVERGED else f"{name} ({meaning})"
+
+
+def is_answer(status: Any) -> Any:
+    """Whether a fit did not fail: it converged, or it found the data impossible."""
+    return (status == Status.CONVERGED) | (status == Status.IMPOSSIBLE)
 
 
 class Fit(NamedTuple):

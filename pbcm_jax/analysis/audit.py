@@ -8,6 +8,7 @@ from pbcm_jax.analysis.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import causes, failed_fits
 from pbcm_jax.analysis.record import Flag, Record
+from pbcm_jax.outcome import Status
 
 _FLAGS = (Flag.ON_BOUND, Flag.RETRIED, Flag.TRAILED, Flag.AUDITED, Flag.MISSED)
 
@@ -20,6 +21,7 @@ class Audit(Printable):
         fits: The number of fits of each model.
         failed: How many still failed after their retries.
         causes: Those failures by cause, for the models that have any.
+        impossible: How many data sets it gives probability 0. Those are losses, not failures.
         retried: How many needed a second, wider search.
         on_bound: The share of successful fits with a free parameter on a bound or a tie.
         trailed: How many first ended worse than the generating parameters, and were redone.
@@ -29,6 +31,8 @@ class Audit(Printable):
             audited. NaN if none was.
         miss_bound: The exact upper 95% bound on that rate.
         starts: The starts per fit.
+        raised: For each model whose audit found misses and so made the run repeat with more
+            starts, how many it had at first.
         rejected: By generating model, the share of prior draws that were infeasible.
         external: Whether another program made the fits, so that only failures are known.
     """
@@ -36,6 +40,7 @@ class Audit(Printable):
     fits: int
     failed: dict[str, int]
     causes: dict[str, dict[str, int]]
+    impossible: dict[str, int]
     retried: dict[str, int]
     on_bound: dict[str, Estimate]
     trailed: dict[str, int]
@@ -44,6 +49,7 @@ class Audit(Printable):
     miss_rate: dict[str, Estimate]
     miss_bound: dict[str, float]
     starts: dict[str, int]
+    raised: dict[str, int]
     rejected: dict[str, Estimate]
     external: bool
 
@@ -68,8 +74,18 @@ class Audit(Printable):
             for cause, count in counts.items()
         ]
         blocks += [
+            f"Data sets that are impossible under {name}, and so losses for it: {count:,}."
+            for name, count in self.impossible.items()
+            if count
+        ]
+        blocks += [
+            f"A first audit found that fits of {name} had missed the optimum, so the run was "
+            f"repeated, with {self.starts[name]} starts in place of {first}."
+            for name, first in self.raised.items()
+        ]
+        blocks += [
             f"Caution: about {rate.value:.1%} of the fits of {name} that were not audited may be "
-            "local optima. Give the solver more starts, or narrow the spaces."
+            "local optima. Give the solver more starts, or leave their number to the run."
             for name, rate in self.miss_rate.items()
             if rate.value > 0.01
         ]
@@ -124,10 +140,13 @@ def audit(record: Record) -> Audit:
         for name, draws in zip(names, record.rejected, strict=True):
             count = int(draws.sum(dtype=np.int64))
             rejected[name] = proportion(count, count + len(draws))
+    starts, first = (record.settings.get(key) or {} for key in ("starts", "pilot_starts"))
+    impossible = np.count_nonzero(record.status == Status.IMPOSSIBLE, axis=(0, 1))
     return Audit(
         fits=fits[names[0]],
         failed=failed,
         causes=causes(record),
+        impossible=dict(zip(names, impossible.tolist(), strict=True)),
         retried=retried,
         on_bound={n: proportion(on_bound[n], fits[n] - failed[n]) for n in names},
         trailed=trailed,
@@ -140,7 +159,8 @@ def audit(record: Record) -> Audit:
             else 1.0
             for n in names
         },
-        starts={n: s for n, s in (record.settings.get("starts") or {}).items() if n in names},
+        starts={name: starts[name] for name in names if name in starts},
+        raised={n: first[n] for n in names if n in first and first[n] < starts.get(n, 0)},
         rejected=rejected,
         external=record.settings.get("kind") == "external",
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbcm_jax.analysis.checks import model_index, observed_gof, require_nats
-from pbcm_jax.analysis.differences import Differences
+from pbcm_jax.analysis.differences import Differences, finite
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import check_rate
 from pbcm_jax.analysis.verdict import decide, tail_bounds
@@ -84,7 +84,10 @@ def williams(differences: Differences) -> Williams:
     observed, record = _observed(differences, "Williams' rule", (0, 1)), differences.record
     boundaries, rejected = {}, []
     for name, sample, side in zip(record.names, differences.samples, (1, -1), strict=True):
-        inward = side * sample[::-side]  # From the extreme that faces the rival.
+        # From the extreme that faces the rival. Data that are impossible under it face away.
+        inward = side * finite(sample)[::-side]
+        if len(inward) < 2:
+            raise ValueError(f"Williams' rule needs data from {name} that its rival can fit.")
         limit = float(inward.mean() + 2 * inward.std(ddof=1))
         if limit >= inward[0]:
             se = _shifted_mean_error(inward, 2)
@@ -93,7 +96,7 @@ def williams(differences: Differences) -> Williams:
             weights = -np.diff((1 - np.arange(len(top) + 1) / n) ** n)
             se = math.sqrt(np.cov(top, aweights=weights, ddof=0))
         boundaries[name] = Estimate(side * limit, se)
-        rejected.append(side * observed > limit + record.tie_tolerance)
+        rejected.append(not side * observed <= limit + record.tie_tolerance)
     return Williams(decide(record.names, rejected), observed, boundaries)
 
 
@@ -104,6 +107,10 @@ def cox(differences: Differences) -> dict[str, Cox]:
     for name, sample, side in zip(
         differences.record.names, differences.samples, (1, -1), strict=True
     ):
+        if not (math.isfinite(observed) and np.isfinite(sample).all()):
+            undefined = Estimate(math.nan, math.nan, caveat="delta can be infinite")
+            tests[name] = Cox(undefined, undefined, undefined)
+            continue
         excess, sd = float(observed - sample.mean()), float(sample.std(ddof=1))
         statistic = Estimate(-side * excess, sd / math.sqrt(len(sample)))
         if sd <= differences.record.tie_tolerance:

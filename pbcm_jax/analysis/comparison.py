@@ -91,6 +91,8 @@ class Comparison(Printable):
         first, *others = sorted(
             figures, key=lambda name: figures[name].value, reverse=column == "log_evidence"
         )
+        if math.isinf(figures[first].value):
+            return None, "-"
         for other in others:
             a, b = figures[first], figures[other]
             if abs(a.value - b.value) <= max(2 * math.hypot(a.se, b.se), _TIE):

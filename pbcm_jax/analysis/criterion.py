@@ -1,14 +1,14 @@
 """The criterion on delta that best separates two generators, and its bootstrap error."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from pbcm_jax.analysis.differences import Differences, steps
+from pbcm_jax.analysis.differences import Differences, capped, steps
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import check_rate
 
@@ -79,8 +79,9 @@ def _distinct_blocks(first: np.ndarray, second: np.ndarray) -> Iterator[np.ndarr
             yield values
 
 
-def cells_of(first: np.ndarray, second: np.ndarray, tolerance: float, aim: Aim) -> Cells:
+def cells_of(samples: Sequence[np.ndarray], tolerance: float, aim: Aim) -> Cells:
     """Cells from two sorted samples. Large ones keep each good gap, and an even share of others."""
+    first, second = samples
     stride = 1 + (len(first) + len(second)) // _BLOCK
     kept = []
     for values in _distinct_blocks(first, second):
@@ -148,7 +149,7 @@ def criterion(differences: Differences, kappa: float, equal_error: bool) -> Crit
         if not len(sample):
             check_rate(record, "criterion", name, 1, 0)
     aim = Aim(float(kappa), equal_error)
-    cells = cells_of(*differences.samples, record.tie_tolerance, aim)
+    cells = cells_of(capped(differences.samples), record.tie_tolerance, aim)
     gap = aim.best_gap(cells)
     value = sum(gap) / 2
     for name, sample in samples.items():

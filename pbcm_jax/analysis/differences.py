@@ -1,5 +1,6 @@
 """The two difference distributions of a pair of models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,20 @@ def settle_ties(delta: np.ndarray, tolerance: float) -> np.ndarray:
     """Set the differences between tied fits to exactly 0, in place."""
     delta[(delta >= -tolerance) & (delta <= tolerance)] = 0
     return delta
+
+
+def finite(sample: np.ndarray) -> np.ndarray:
+    """A sorted sample without the infinite deltas of data that one model finds impossible."""
+    return sample[sample.searchsorted(-np.inf, "right") : sample.searchsorted(np.inf)]
+
+
+def capped(samples: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """Deltas with the infinite ones just clear of all others, for rules that go by their order."""
+    if not any(np.isinf(sample).any() for sample in samples):
+        return samples
+    values = np.concatenate([[0], *(sample[np.isfinite(sample)] for sample in samples)])
+    room = np.ptp(values) or 1
+    return [np.clip(sample, values.min() - room, values.max() + room) for sample in samples]
 
 
 def sorted_valid(values: np.ndarray) -> np.ndarray:
@@ -65,13 +80,20 @@ class Differences:
         first, second = settle_ties(delta_of(record), record.tie_tolerance)
         return cls(record, (sorted_valid(first), sorted_valid(second)))
 
+    def drawable(self) -> tuple["Differences", list[tuple[int, int]]]:
+        """The finite deltas, and for each generator how many failed and how many are infinite."""
+        first, second = map(finite, self.samples)
+        pairs = zip(self.samples, (first, second), strict=True)
+        left_out = [(self.m - len(whole), len(whole) - len(part)) for whole, part in pairs]
+        return Differences(self.record, (first, second)), left_out
+
     @property
     def m(self) -> int:
         return len(self.record.replicates)
 
     @property
     def observed(self) -> float | None:
-        """The delta of the real data."""
+        """The delta of the real data. NaN if both models find them impossible."""
         if self.record.observation is None:
             return None
         first, second = (float(self.record.observation.fits[n].gof) for n in self.record.names)

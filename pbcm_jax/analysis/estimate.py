@@ -53,6 +53,8 @@ class Estimate:
 
 def with_error(value: float, se: float) -> str:
     """`value ± se`, to the second digit of the error."""
+    if math.isinf(value):
+        return f"{value:g}"
     if not (math.isfinite(value) and math.isfinite(se) and se > 0):
         return f"{value:.6g} ± {se:g}"
     decimals = 1 - math.floor(math.log10(se))

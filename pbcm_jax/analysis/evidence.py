@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from pbcm_jax.analysis.differences import Differences, spread, steps
+from pbcm_jax.analysis.differences import Differences, finite, spread, steps
 from pbcm_jax.analysis.estimate import Z95, Estimate
 
 _ENOUGH = 5  # With fewer replicates nearby, a sample's density is not estimated.
@@ -42,6 +42,10 @@ class EvidenceRatio(Estimate):
 def evidence_ratio(differences: Differences, observed: float) -> EvidenceRatio | None:
     """None where neither model has replicates near the observed delta."""
     samples, m = differences.samples, differences.m
+    if not math.isfinite(observed):
+        first, second = (int(np.count_nonzero(sample == observed)) for sample in samples)
+        return _from_counts(first, second, m)
+    samples = finite(samples[0]), finite(samples[1])
     tolerance = differences.record.tie_tolerance
     equal = [len(_within(sample, observed, tolerance)) for sample in samples]
     if observed == 0 and sum(equal) > 1:

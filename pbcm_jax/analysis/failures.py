@@ -12,7 +12,9 @@ class TooManyFailures(ValueError):
 
 def failed_fits(record: Record, rows: slice = slice(None)) -> np.ndarray:
     """Which fits cannot be used, as (K, replicates, K)."""
-    return (record.status[:, rows] != Status.CONVERGED) | ~np.isfinite(record.gof[:, rows])
+    status = record.status[:, rows]
+    unfinished = (status != Status.CONVERGED) | ~np.isfinite(record.gof[:, rows])
+    return unfinished & (status != Status.IMPOSSIBLE)
 
 
 def blurred_fits(record: Record, rows: slice) -> np.ndarray:

@@ -157,6 +157,7 @@ def _summed(records: list[Record]) -> Record:
         fresh = failed_fits(record) & (status == Status.CONVERGED)
         status[fresh] = record.status[fresh]
         flags |= np.where(fresh, record.flags, record.flags & ~np.uint8(Flag.SOURCE_FAILED))
+    status[(status == Status.CONVERGED) & (gof == np.inf)] = Status.IMPOSSIBLE
     settings = {
         key: value
         for key, value in first.settings.items()
@@ -170,7 +171,10 @@ def _summed(records: list[Record]) -> Record:
     observation = None
     if all(record.observation is not None for record in records):
         totals = np.sum([observed_gof(record, "total") for record in records], axis=0)
-        fits = (Fit({}, total, Status(Status.CONVERGED)) for total in totals)
+        fits = (
+            Fit({}, x, Status(Status.IMPOSSIBLE if x == np.inf else Status.CONVERGED))
+            for x in totals
+        )
         observation = Observation(dict(zip(names, fits, strict=True)))
 
     def add(values: list[Any]) -> Any:

@@ -26,13 +26,14 @@ class Density:
 
     A landscape hugs the diagonal and has long tails, which one round kernel would smear. So it is
     smoothed as (the generator's own fit, delta), each compressed by arcsinh and then decorrelated,
-    and the Jacobian carries it back.
+    and the Jacobian carries it back. It integrates to `mass`, the share of the data sets that are
+    possible under both models, and its tails and contours are among those.
     """
 
-    def __init__(self, fits: np.ndarray, own: int, tolerance: float) -> None:
+    def __init__(self, fits: np.ndarray, own: int, tolerance: float, mass: float) -> None:
         from scipy.ndimage import gaussian_filter
 
-        self._own, self._tolerance, self._n = own, tolerance, len(fits)
+        self._own, self._tolerance, self._n, self._mass = own, tolerance, len(fits), mass
         raw = self._raw(fits)
         self._centre = np.median(raw, axis=1, keepdims=True)
         scales = np.array([[spread(row)] for row in raw])
@@ -67,7 +68,7 @@ class Density:
         scaled = (self._raw(fits) - self._centre) / self._scale
         cells = (self._whiten @ np.arcsinh(scaled) - self._origin) / self._step
         stretch = np.linalg.det(self._whiten) * (1 / np.hypot(1, scaled) / self._scale).prod(axis=0)
-        return map_coordinates(self._heights, cells, order=1), stretch
+        return map_coordinates(self._heights, cells, order=1), stretch * self._mass
 
     def at(self, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The density at (n, 2) fits, and its standard error."""
@@ -168,8 +169,13 @@ class Landscape(Printable):
             raise ValueError(f"A landscape needs at least 10 replicates, not {m}. Raise m.")
         self.densities = {}
         for g, (name, fits) in enumerate(zip(self.names, usable_fits(record, m), strict=True)):
-            check_rate(record, "landscape", name, (m - len(fits)) / m, 0.5 / math.sqrt(m))
-            self.densities[name] = Density(fits, g, record.tie_tolerance)
+            failed = np.count_nonzero(failed_fits(record, slice(m))[g].any(axis=1))
+            check_rate(record, "landscape", name, failed / m, 0.5 / math.sqrt(m))
+            if len(fits) < 10 <= m - failed:
+                raise ValueError(
+                    f"No landscape: its rival finds nearly all {name}'s data impossible."
+                )
+            self.densities[name] = Density(fits, g, record.tie_tolerance, len(fits) / (m - failed))
 
     def representativeness(self, fits: Any = None) -> Representativeness:
         """The density and the tail probability of observed fits under each generator.
@@ -180,6 +186,8 @@ class Landscape(Printable):
         """
         if fits is None:
             fits = observed_gof(self._record, "representativeness() without fits")
+            if np.isinf(fits).any():
+                raise ValueError("The real data are impossible under a model, so lie off the map.")
         pairs = observed_pairs(fits, self.names, "fits")
         answer = Representativeness(pairs, {}, {}, {}, {})
         n = min(len(self._record.replicates), _MOST)
@@ -199,8 +207,8 @@ class Landscape(Printable):
 
 
 def usable_fits(record: Record, most: int) -> list[np.ndarray]:
-    """Each generator's (n, K) fits, from its first replicates, without the failed ones."""
-    failed = np.asarray(failed_fits(record, slice(most)).any(axis=2))
+    """Each generator's (n, K) fits, from its first replicates, that are all sound and finite."""
+    failed = np.any(failed_fits(record, slice(most)) | np.isinf(record.gof[:, :most]), axis=2)
     return [fits[:most][~lost].astype(float) for fits, lost in zip(record.gof, failed, strict=True)]
 
 

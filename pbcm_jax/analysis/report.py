@@ -9,6 +9,7 @@ from pbcm_jax.analysis.estimate import proportion
 from pbcm_jax.analysis.pairwise import comparisons
 from pbcm_jax.analysis.record import Params, Record
 from pbcm_jax.analysis.verdict import adequacy, probability
+from pbcm_jax.outcome import Status
 
 if TYPE_CHECKING:
     from pbcm_jax.analysis.result import Result
@@ -116,7 +117,14 @@ def _observed_fits(record: Record) -> list[Block]:
         m = len(record.replicates)
         for row, p in zip(rows, adequacy(record).values(), strict=True):
             row.append(probability(p, proportion(p * m, m).se))
-    estimates = [f"{n}: {_parameters(fits[n].params)}" for n in record.names if fits[n].params]
+    estimates = []
+    for name in record.names:
+        if fits[name].status == Status.IMPOSSIBLE:
+            estimates.append(f"{name}: the data are impossible under it.")
+            if record.settings.get("kind") == "informed" and fits[name].params:
+                estimates[-1] += " It generates from its closest fit by RMSD."
+        elif fits[name].params:
+            estimates.append(f"{name}: {_parameters(fits[name].params)}")
     return [Heading("Fits to the real data"), Table(header, rows), *estimates]
 
 

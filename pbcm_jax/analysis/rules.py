@@ -10,7 +10,7 @@ import numpy as np
 from pbcm_jax.analysis.checks import require_nats, require_pair
 from pbcm_jax.analysis.confusion import Confusion
 from pbcm_jax.analysis.criterion import Aim, cells_of, resampled_criteria
-from pbcm_jax.analysis.differences import Differences, delta_of, settle_ties, sorted_valid
+from pbcm_jax.analysis.differences import Differences, capped, delta_of, settle_ties, sorted_valid
 from pbcm_jax.analysis.estimate import least_error
 from pbcm_jax.analysis.failures import blurred_fits, check_rate, failed_fits
 from pbcm_jax.analysis.neighbours import Neighbours
@@ -166,14 +166,14 @@ def _by_criterion(record: Record) -> Judge:
     """Judge each replicate by the criterion that was learnt from the other folds."""
     m, tolerance = len(record.replicates), record.tie_tolerance
     folds = min(m, 10) if m <= 200_000 else 2
-    delta = settle_ties(delta_of(record), tolerance)
+    (delta,) = capped([settle_ties(delta_of(record), tolerance)])
     criteria, margins = np.zeros((2, folds))
     for fold in range(folds):
         learn = np.ones(m, bool)
         learn[fold::folds] = False
         first, second = (sorted_valid(row[learn]) for row in delta)
         if len(first) + len(second):
-            lower, upper = Aim().best_gap(cells_of(first, second, tolerance, Aim()))
+            lower, upper = Aim().best_gap(cells_of([first, second], tolerance, Aim()))
             criteria[fold], margins[fold] = (lower + upper) / 2, tolerance * (lower == upper)
 
     def judge(rows: slice) -> np.ndarray:
@@ -187,7 +187,7 @@ def _by_criterion(record: Record) -> Judge:
 
 def _criterion_covariance(differences: Differences) -> np.ndarray:
     """What the criterion's own error adds. It trades one model's recovery for the other's."""
-    cells = cells_of(*differences.samples, differences.record.tie_tolerance, Aim())
+    cells = cells_of(capped(differences.samples), differences.record.tie_tolerance, Aim())
     criteria = resampled_criteria(cells, Aim())
     first, second = (np.searchsorted(s, criteria) / differences.m for s in differences.samples)
     return np.cov([first, -first, second, -second])
@@ -195,6 +195,7 @@ def _criterion_covariance(differences: Differences) -> np.ndarray:
 
 def _by_neighbours(record: Record, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     gof, usable = record.gof[:, :m], ~failed_fits(record, slice(m)).any(axis=2)
+    impossible, (gof,) = gof == np.inf, capped([gof])
     fold_of = np.arange(m) % min(m, 10)
     votes = np.zeros(gof.shape)
     for fold in np.unique(fold_of):
@@ -202,7 +203,7 @@ def _by_neighbours(record: Record, m: int) -> tuple[np.ndarray, np.ndarray, np.n
         if learn.any():
             samples = [fits[rows] for fits, rows in zip(gof, learn, strict=True)]
             votes[score] = Neighbours(samples, record.tie_tolerance).votes(gof[score])
-    wins = _share_wins(-votes.transpose(0, 2, 1), 1e-12)
+    wins = _share_wins(np.where(impossible, np.inf, -votes).transpose(0, 2, 1), 1e-12)
     values, covariance, failed = _moments(record, lambda rows: wins[..., rows], m)
     # Each replicate acts twice, once scored and once as a neighbour, which doubles the variance.
     return values, 2 * covariance, failed

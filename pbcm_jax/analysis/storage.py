@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pbcm_jax.analysis.group import GroupResult
     from pbcm_jax.analysis.result import Result
 
-FORMAT, VERSION = "pbcm_jax", 1
+FORMAT, VERSION = "pbcm_jax", 2
 PathLike = str | os.PathLike[str]
 _PLAIN = ("names", "tie_tolerance", "settings", "n_params", "n_trials", "bic_penalties")
 _NAMED = ("replicates", "gof", "status", "flags")

@@ -82,6 +82,9 @@ class Verdict(Printable):
 
     def _in_words(self) -> str:
         first, second = self.p_values
+        if not math.isfinite(self.delta):
+            losers = " and under ".join(name for name, p in self.p_values.items() if p == 0)
+            return f"The real data are impossible under {losers}."
         opening = f"The observed difference in fit ({first} minus {second} = {self.delta:.4g})"
         if self.winner is not None:
             loser = second if self.winner == first else first
@@ -108,6 +111,8 @@ class Verdict(Printable):
 
 def probability(p: float, se: float) -> str:
     """A tail probability in words. One below its own error is known only to be small."""
+    if se == 0:
+        return f"{p:g}"
     if p <= se < 0.05:
         limit = 2 * se
         digits = 1 - math.floor(math.log10(limit))
@@ -123,13 +128,23 @@ def tail_bounds(
     from scipy.special import stdtr
 
     sample, m = differences.samples[model], differences.m
+    if observed_gof(differences.record, "A p-value")[model] == np.inf:
+        return 0.0, 0.0  # None of its own data sets is impossible under it.
+    if math.isinf(observed):
+        return 1.0, 1.0
     tolerance, n = differences.record.tie_tolerance, len(sample)
     if model == 0:
         count = n - int(np.searchsorted(sample, observed - tolerance))
     else:
         count = int(np.searchsorted(sample, observed + tolerance, "right"))
     least = (count + 1) / (m + 1)
-    if extrapolate and count == 0 and n > 1 and sample[-1] - sample[0] > tolerance:
+    if (
+        extrapolate
+        and count == 0
+        and n > 1
+        and np.isfinite(sample).all()
+        and np.ptp(sample) > tolerance
+    ):
         t = (observed - sample.mean()) / (sample.std(ddof=1) * math.sqrt(1 + 1 / n))
         least = min(least, float(stdtr(n - 1, -t if model == 0 else t)))
     return least, least if n == m else (count + m - n + 1) / (m + 1)
@@ -173,6 +188,6 @@ def verdict(differences: Differences, alpha: float) -> Verdict:
 
     decision = decide(record.names, [p < alpha for p in p_values.values()])
     ratio, tails = evidence_ratio(differences, observed), adequacy(record)
-    return Verdict(
-        decision, alpha, observed, p_values, errors(p_values), ratio, tails, errors(tails)
-    )
+    # Impossible real data settle the p-values without simulation.
+    p_errors = errors(p_values) if math.isfinite(observed) else dict.fromkeys(p_values, 0.0)
+    return Verdict(decision, alpha, observed, p_values, p_errors, ratio, tails, errors(tails))

@@ -20,6 +20,11 @@ def epsilon() -> float:
     return float(np.finfo(float_dtype()).eps)
 
 
+def tiny() -> float:
+    """A number so small that it stands for zero, yet keeps its digits in a product."""
+    return float(np.finfo(float_dtype()).tiny) / epsilon() ** 2
+
+
 def as_float(value: Any) -> Array:
     return jnp.asarray(value, dtype=float_dtype())
 

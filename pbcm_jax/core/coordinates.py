@@ -1,9 +1,10 @@
 """A model's named parameters as one vector of coordinates."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -32,6 +33,34 @@ class Coordinates:
     def encode(self, params: Mapping[str, Any]) -> Array:
         """The coordinates of the nearest point of the spaces."""
         return _join([s.encode(s.project(params[name])) for name, s in self.spaces.items()])
+
+    @property
+    def owners(self) -> list[str]:
+        """The name behind each of the `values`."""
+        return [name for name, space in self.spaces.items() for _ in range(_n_values(space))]
+
+    def values(self, x: Array) -> Array:
+        """The free parameters on their own scales, which the gaps of an `Ordered` are not."""
+        parts = ((space, x[self.slices[name]]) for name, space in self.spaces.items())
+        return _join([space.decode(part) if _by_gaps(space) else part for space, part in parts])
+
+    def ranges(self) -> tuple[Array, Array]:
+        """The bounds on the `values`."""
+        boxes = [
+            tuple(jnp.full(s.shape, bound) for bound in (s.lower, s.upper))
+            if _by_gaps(s)
+            else s.box()
+            for s in self.spaces.values()
+        ]
+        return _join([lower for lower, _ in boxes]), _join([upper for _, upper in boxes])
+
+    def from_values(self, values: Array) -> Array:
+        """Coordinates from any `values` within their ranges."""
+        ends = np.cumsum([_n_values(space) for space in self.spaces.values()])
+        parts = zip(self.spaces.values(), jnp.split(values, ends[:-1]), strict=True)
+        return self.normalise(
+            _join([s.encode(jnp.sort(v)) if _by_gaps(s) else v for s, v in parts])
+        )
 
     def project(self, x: Array) -> Array:
         """The nearest valid coordinates."""
@@ -72,6 +101,14 @@ class Coordinates:
     def on_bound(self, x: Array) -> Array:
         """Whether a free parameter lies on a bound, a tie or a face of a simplex."""
         return jnp.any((x <= self.lower) | (x >= self.upper))
+
+
+def _by_gaps(space: Space) -> TypeGuard[Ordered]:
+    return isinstance(space, Ordered) and space.n_coordinates > 0
+
+
+def _n_values(space: Space) -> int:
+    return space.shape[0] if _by_gaps(space) else space.n_coordinates
 
 
 def _join(parts: list[Array]) -> Array:

@@ -58,18 +58,14 @@ def is_squared(objective: Objective) -> bool:
     return objective.cellwise and objective.gof == "rmsd"
 
 
-def _predictions(objective: Objective, x: Array) -> Array:
-    return objective.distribution(x).prediction.ravel() if objective.walls else jnp.zeros(0)
-
-
 def _restraints(objective: Objective, data: PyTree, x: Array, probes: Array) -> tuple[Array, Array]:
     """The loss, and all that could have to stay constant.
 
-    On a wall a prediction does. On a kink, so does the change in the loss across it.
+    On a wall or an edge, the slack does. On a kink, so does the change in the loss across it.
     """
     points = x + jnp.concatenate([jnp.zeros_like(x)[None], probes])
     losses = jax.vmap(lambda x: smooth_loss(objective, data, x))(points)
-    return losses[0], jnp.concatenate([_predictions(objective, x), losses[1:] - losses[0]])
+    return losses[0], jnp.concatenate([objective.slack(x, data), losses[1:] - losses[0]])
 
 
 def face_of(objective: Objective, data: PyTree, x: Array, resolution: float) -> Face:
@@ -106,11 +102,9 @@ def face_of(objective: Objective, data: PyTree, x: Array, resolution: float) -> 
     scale = jnp.where(held, 0, scale)
     force = gradient * scale
 
-    prediction = _predictions(objective, x)
-    normals = _finite(jax.jacfwd(lambda x: _predictions(objective, x))(x) * scale[None])
-    slack = jnp.full_like(prediction, jnp.inf)
-    for wall in objective.walls:
-        slack = jnp.minimum(slack, jnp.abs(prediction - wall) + eps * wall)
+    # A prediction is known only to its last digit, so that much is left between it and a wall.
+    slack = jnp.abs(objective.slack(x, data)) + eps * bool(objective.walls)
+    normals = _finite(jax.jacfwd(objective.slack)(x, data) * scale[None])
     lengths = jnp.linalg.norm(normals, axis=1)
     on_wall = (lengths > 0) & holds(slack / lengths, jnp.linalg.norm(force))
     normals = jnp.where(on_wall[:, None], normals, 0)
@@ -134,7 +128,7 @@ def face_of(objective: Objective, data: PyTree, x: Array, resolution: float) -> 
     probes, jumps = lax.fori_loop(0, len(blank), probe, (blank, blank)) if len(x) else (blank,) * 2
     normals = jnp.concatenate([normals, jumps])
     mixture = _inverse(normals)
-    mixture = mixture.at[:, len(prediction) :].divide(unit)
+    mixture = mixture.at[:, len(slack) :].divide(unit)
     return Face(x, at_lower, at_upper, scale, unit, probes, mixture, -force)
 
 

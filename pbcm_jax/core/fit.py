@@ -1,6 +1,5 @@
 """The best fit of one model to one data set."""
 
-import functools
 import sys
 from typing import Any
 
@@ -10,13 +9,14 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, is_traced
+from pbcm_jax.core.compiling import FAST_COMPILE
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.implicit import with_derivatives
 from pbcm_jax.core.model import Model, Params, Start
 from pbcm_jax.core.newton import ProjectedNewton
 from pbcm_jax.core.objective import Gof, goodness
 from pbcm_jax.core.problem import Problem
-from pbcm_jax.core.search import search
+from pbcm_jax.core.search import final_status, search
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.stamp import stamp
 from pbcm_jax.core.tree import Static
@@ -38,8 +38,9 @@ def fit(
 ) -> Fit:
     """Search the model's whole space for the best fit to one data set.
 
-    A search that fails says so in `.status` and raises nothing. Impossible data raise an error
-    if their values are known, and otherwise give a status.
+    A search that fails says so in `.status` and raises nothing. Invalid data, such as a negative
+    count, raise an error if their values are known, and otherwise give a status. Valid data that
+    the model cannot produce have a GOF of inf, the status "impossible" and NaN parameters.
 
     Works under `jit`, `vmap`, `grad`, `jacfwd` and `hessian`. `.gof` and `.params` differentiate
     implicitly, with respect to the data, the design, the bounds and whatever the model closes
@@ -57,7 +58,9 @@ def fit(
     data = inputs.as_data(data, model, inputs.outline(model, design).data)
     problem, solver = Problem(model, design, data, gof), as_solver(solver)
     traced = is_traced(problem)
-    x, result, faults = _fit(lax.stop_gradient(problem) if traced else problem, solver)
+    # Compiler options are only for the outermost `jit`, under which even a constant is traced.
+    fit_compiled = _fit_nested if is_traced(lax.iota("int32", 1)) else _fit_alone
+    x, result, faults = fit_compiled(lax.stop_gradient(problem) if traced else problem, solver)
     if not is_traced((faults, data)):
         inputs.refuse_faults(faults, data, "data")
     if traced:
@@ -107,14 +110,18 @@ def fit_stamp(model: Model, design: PyTree, data: PyTree, gof: Gof) -> str:
     return kind + stamp(users_code, model, inputs.blank_params(model), design, data)
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _fit(problem: Problem, solver: Solver) -> tuple[Array, Fit, inputs.Faults]:
     objective, data = problem.objective(), problem.data
     x, status = search(objective, solver, data)
     value = objective.goodness(x, data)
     faults = inputs.data_faults(objective.distribution(x), data, whole=False)
-    status = jnp.where(jnp.isfinite(value), status, Status.INFEASIBLE)
+    status = final_status(status, value, objective.gof).astype("int32")
     for fault in faults.values():
         status = jnp.where(fault.any(), Status.INVALID_DATA, status)
     value = jnp.where(status == Status.INVALID_DATA, jnp.nan, value)
-    return x, Fit(objective.coordinates.decode(x), value, Status(status)), faults
+    params = objective.coordinates.decode(jnp.where(status == Status.IMPOSSIBLE, jnp.nan, x))
+    return x, Fit(params, value, Status(status)), faults
+
+
+_fit_nested = jax.jit(_fit, static_argnums=1)
+_fit_alone = jax.jit(_fit, static_argnums=1, compiler_options=FAST_COMPILE)

@@ -68,7 +68,8 @@ class ProjectedGradient(Solver):
 
     def advance(self, objective: Objective, state: _State, data: PyTree) -> tuple[_State, Report]:
         s = lanewise(lambda state, data: self._stretch(objective, state, data))(state, data)
-        at = objective.expand(s.best, data, s.size, jnp.zeros((2, len(s.loss))))
+        length = jnp.where(s.best == 0, 1e-3 * s.size, jnp.abs(s.best))
+        at = objective.expand(s.best, data, length, jnp.zeros((2, len(s.loss))))
         floor = quadratic.tolerance(at, objective.coordinates.grain(s.best), self.tolerance)
         damping, may_land = jnp.full_like(floor, least_pivot()), jnp.ones(s.x.shape, bool)
         remaining = quadratic.propose(

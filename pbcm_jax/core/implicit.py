@@ -44,6 +44,7 @@ def _twin(
 ) -> tuple[Params, Array]:
     """Values with the derivatives of the best parameters and of their GOF."""
     still = lax.stop_gradient(problem)
+    still.objective().require_forward_mode("The derivative of a fit")
     # Both ends are gated, as a failed fit's NaN travels forwards in one mode and back in the other.
     objective, problem = still.objective(), gated(ok, problem)
     face = face_of(objective, still.data, x, resolution)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, as_float
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.proposal import product
@@ -103,7 +104,7 @@ class Volume(Target):
         return jnp.where(feasible, jnp.log(heights).sum(), -jnp.inf), health
 
 
-@jax.jit
+@compiled()
 def roots_at(volume: Volume, z: Array, key: Array) -> tuple[Array, Array, Array]:
     """For each row of `z`: the nearest resolved logits, `Volume.root` there, and feasibility."""
 

@@ -12,6 +12,7 @@ from jax import Array
 from pbcm_jax.core import annealing, inputs
 from pbcm_jax.core.annealing import Pool
 from pbcm_jax.core.arrays import epsilon, float_dtype, is_traced
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.information import DEEPEST, Volume, roots_at
 from pbcm_jax.core.model import Params
 from pbcm_jax.core.stamp import digest
@@ -136,7 +137,7 @@ def _singular(volume: Volume, z: Array, key: Array) -> str:
     )
 
 
-@jax.jit
+@compiled()
 def _tails(volume: Volume, z: Array) -> tuple[Array, Array]:
     """The unresolved share, and for each end of each logit whether the volume fails to thin out."""
     chart = volume.chart

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.arrays import PyTree, float_dtype
 from pbcm_jax.core.lanewise import choose, take
 from pbcm_jax.core.objective import Objective
 from pbcm_jax.core.solver import RUNNING, Descent, Report
@@ -90,24 +91,48 @@ def unpack(ends: Any) -> Report:
     return Report(ends[..., :-4], ends[..., -4], ends[..., -3], ends[..., -2], ends[..., -1])
 
 
+def unreached(count: int, n_coordinates: int) -> np.ndarray:
+    """Rows that any descent's end will beat."""
+    row = [*[np.nan] * n_coordinates, np.nan, 0, Status.INFEASIBLE, 0]
+    return np.tile(np.array(row, float_dtype()), (count, 1))
+
+
+def parents(ends: Any) -> Any:
+    """The coordinates of each end, or NaN if it has no finite loss."""
+    report, xp = unpack(ends), ends.__array_namespace__()
+    return xp.where(xp.isfinite(report.loss)[..., None], report.x, xp.nan)
+
+
+def marked_rough(ends: Any, rough: Any) -> Any:
+    """`ends`, with that status where `rough`, unless a want of digits already explains it."""
+    xp = ends.__array_namespace__()
+    rough &= unfinished(ends) | (unpack(ends).status == Status.CONVERGED)
+    column = xp.arange(ends.shape[-1]) == ends.shape[-1] - 2
+    return xp.where(rough[..., None] & column[None], Status.ROUGH, ends)
+
+
 def rank(report: Report) -> Any:
-    """Lower is better. A descent that has not converged must win by a clear margin."""
+    """Lower is better. A descent must win by its own margin and, unless it converged, clearly."""
     xp = report.loss.__array_namespace__()
-    handicap = xp.clip(1e-4, 10 * report.margin, 100 * report.margin)
-    ranks = report.loss + xp.where(report.status == Status.CONVERGED, 0, handicap)
-    return xp.where(xp.isnan(ranks), xp.inf, ranks)
+    handicap = xp.clip(1e-4, 2 * report.margin, 100 * report.margin)
+    ranks = report.loss + xp.where(report.status == Status.CONVERGED, report.margin, handicap)
+    # Data that are impossible at a valid point say more than an infeasible point does.
+    worst = xp.where(report.loss == xp.inf, xp.finfo(ranks.dtype).max, xp.inf)
+    return xp.where(xp.isfinite(ranks), ranks, worst)
 
 
 def best_of(ends: Any) -> Any:
     """The best row along the second-last axis, in NumPy or JAX."""
     xp = ends.__array_namespace__()
-    winner = xp.argmin(rank(unpack(ends)), axis=-1)
+    # Of ends that all lack a loss, the last is taken, since `unreached` rows come first.
+    ranks = rank(unpack(ends))
+    winner = xp.where(ranks.min(axis=-1) == xp.inf, ranks.shape[-1] - 1, ranks.argmin(axis=-1))
     return xp.take_along_axis(ends, winner[..., None, None], axis=-2)[..., 0, :]
 
 
 def slack(report: Report) -> Any:
     """Losses this close count as one optimum when effort is measured."""
-    return report.loss.__array_namespace__().clip(2e-4, 30 * report.margin, 200 * report.margin)
+    return report.loss.__array_namespace__().clip(2e-4, 5 * report.margin, 200 * report.margin)
 
 
 def reaches(ends: Any, best: Any) -> Any:
@@ -115,6 +140,11 @@ def reaches(ends: Any, best: Any) -> Any:
     report, target = unpack(ends), unpack(best[:, None])
     blur = ends.__array_namespace__().where(report.status == Status.CONVERGED, report.margin, 0)
     return report.loss <= target.loss + slack(target) + blur
+
+
+def is_beaten(ends: Any, best: Any) -> Any:
+    """Whether each data set's one end falls short of its `best`, if that has a finite loss."""
+    return ~reaches(ends[:, None], best)[:, 0] & (unpack(best).loss < np.inf)
 
 
 def unfinished(ends: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import epsilon
@@ -25,7 +26,7 @@ def choose(mask: Array, new: Any, old: Array) -> Array:
     return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(old) - 1)), new, old)
 
 
-def take(array: Array, rows: Array) -> Array:
+def take(array: Array, rows: Array | np.ndarray) -> Array:
     """Rows that are known to exist."""
     return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -51,13 +52,20 @@ def least_pivot() -> float:
     return max(1e-13, 8 * epsilon())
 
 
-def solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
+def deepest_pivot() -> float:
+    """The least curvature at which a step is not made of the gradient's rounding alone."""
+    return epsilon() ** 1.25
+
+
+def solve(matrix: Array, vector: Array, least: Any) -> tuple[Array, Array]:
     """Solve symmetric systems with diagonals near 1, and give a guide to their least pivots.
 
     Taking each pivot's magnitude keeps a Newton step downhill where the curvature is negative.
+    No pivot is below `least`, which also stands in for those that are lost in rounding.
     """
     n = len(vector)
     if n > 32:
+        matrix += least_pivot() * jnp.eye(n)[:, :, None]
         # On a CPU, two batched LAPACK calls at once can wait for each other's threads for ever.
         solution = lax.platform_dependent(
             (jnp.moveaxis(matrix, -1, 0), vector.T),
@@ -70,7 +78,8 @@ def solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
     def sweep(k: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         system, weakest = state
         row = pick(system, k, 0)
-        pivot = jnp.maximum(jnp.abs(pick(row, k, 1)), least_pivot())
+        pivot = jnp.abs(pick(row, k, 1))
+        pivot = jnp.maximum(jnp.where(pivot > 8 * epsilon(), pivot, 0), least)
         row = row * (1 / pivot)
         system = jnp.where(
             jnp.arange(n)[:, None, None] == k, row, system - pick(system, k, 1) * row

@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import quadratic
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.lanewise import choose, least_pivot
+from pbcm_jax.core.lanewise import choose, deepest_pivot
 from pbcm_jax.core.objective import Expansion, Objective
 from pbcm_jax.core.solver import RUNNING, Report, Solver, magnitudes, passing_status
 from pbcm_jax.outcome import Status
@@ -89,7 +89,9 @@ class ProjectedNewton(Solver):
         )
 
     def advance(self, objective: Objective, state: _State, data: PyTree) -> tuple[_State, Report]:
-        there = objective.expand(state.trial, data, state.size, state.barrier)
+        length = quadratic.lengths(state.at, state.size)
+        length = jnp.where((state.steps == 0)[None] & (state.x != 0), jnp.abs(state.x), length)
+        there = objective.expand(state.trial, data, length, state.barrier)
         s = _judge_trial(objective, state, there)
 
         floor = quadratic.tolerance(s.at, objective.coordinates.grain(s.x), self.tolerance)
@@ -111,7 +113,7 @@ class ProjectedNewton(Solver):
         # forgotten, and the point stands only if building them anew finds nothing better.
         merit = s.at.loss + s.at.barrier
         still = step.remaining <= enough
-        smooth = step.undamped & ~jnp.any(s.learnt != 0, axis=(0, 1))
+        smooth = step.undamped & ~step.singular & ~jnp.any(s.learnt != 0, axis=(0, 1))
         settled = still & (smooth | (s.checkpoint - merit <= 10 * enough))
         forget = still & ~settled
 
@@ -129,7 +131,7 @@ class ProjectedNewton(Solver):
             trial=choose(again, s.x, step.point),
             expected=jnp.where(again, 0, jnp.maximum(step.expected, 1e-3 * floor)),
             stiffness=step.stiffness,
-            damping=jnp.where(forget, least_pivot(), s.damping),
+            damping=jnp.where(forget, deepest_pivot(), s.damping),
             pressure=jnp.where(step.cut_short, s.pressure + 1, jnp.minimum(s.pressure, 0)),
             # Keeping the old weight in the curvature stops the next step short of the wall.
             barrier=jnp.stack([new_weight, jnp.maximum(weight, new_weight)]),
@@ -147,7 +149,8 @@ def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
     valid = jnp.isfinite(there.loss + there.gradient.sum(axis=0) + jnp.trace(there.curvature))
     gain = (s.at.loss - there.loss) + (s.at.barrier - there.barrier)
     afresh = s.expected == 0
-    accepted = valid & ((gain > 0) | afresh)
+    # A gain must outweigh any rounding error that comes with it.
+    accepted = valid & ((gain > jnp.maximum(there.noise - 2 * s.at.noise, 0)) | afresh)
     quality = jnp.where(afresh, 0.5, gain / s.expected)
     good, fair = accepted & (quality > 0.75), accepted & (quality > 0.25)
 
@@ -169,10 +172,13 @@ def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
     damping = jnp.where(
         taught | good, s.damping / 10, jnp.where(fair | bad_landing, s.damping, firmer)
     )
+    at = jax.tree.map(lambda new, old: choose(accepted, new, old), there, s.at)
+    # A start without a slope is of no use, but an infinite loss there is worth reporting.
+    unusable = (s.steps == 0) & ~valid & (there.loss != jnp.inf)
     return s._replace(
         x=choose(accepted, s.trial, s.x),
-        at=jax.tree.map(lambda new, old: choose(accepted, new, old), there, s.at),
-        damping=jnp.clip(damping, least_pivot(), 1e30),
+        at=at._replace(loss=jnp.where(unusable, jnp.nan, at.loss)),
+        damping=jnp.clip(damping, deepest_pivot(), 1e30),
         refusals=refusals,
         setbacks=s.setbacks + ~accepted,
         pressure=jnp.where(landed & ~accepted[None], -2, s.pressure),

@@ -1,5 +1,7 @@
 """What the solvers minimise: a model's lack of fit, as a function of its coordinates."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,13 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pbcm_jax.core import inputs
-from pbcm_jax.core.arrays import PyTree, as_float, epsilon
+from pbcm_jax.core import inputs, slopes
+from pbcm_jax.core.arrays import PyTree, as_float, epsilon, tiny
 from pbcm_jax.core.coordinates import Coordinates
 from pbcm_jax.core.discrete import Categorical
 from pbcm_jax.core.distributions import Distribution, Normal, Terms
-from pbcm_jax.core.lanewise import chain, lanewise
-from pbcm_jax.core.model import Model
+from pbcm_jax.core.foreign import Foreign
+from pbcm_jax.core.lanewise import lanewise
+from pbcm_jax.core.model import Model, Params
+from pbcm_jax.core.program import HOPELESS, Program
 
 Gof = str | Callable[[Any, PyTree], Array]
 
@@ -44,6 +48,9 @@ def goodness(gof: Gof, distribution: Any, data: PyTree) -> Array:
         observed, counted = distribution.comparable(data)
         squares = jnp.where(counted, (distribution.prediction - observed) ** 2, 0)
         value = jnp.sqrt(squares.sum() / counted.sum())
+    elif isinstance(distribution, Foreign):
+        residuals, counted = distribution.residuals(data)
+        value = jnp.sqrt(jnp.sum(residuals**2) / counted.sum())
     elif hasattr(distribution, "mean"):
         mean = distribution.mean() if callable(distribution.mean) else distribution.mean
         value = jnp.sqrt(jnp.mean((mean - data) ** 2))
@@ -69,9 +76,45 @@ class Objective:
     def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
         self.model, self.design, self.gof = model, design, gof
         self.coordinates = Coordinates(model.params)
-        kind = inputs.outline(model, design).kind
+        kind, self._shapes = inputs.outline(model, design)
         self.cellwise = is_cellwise(kind, gof)
         self.walls = kind.walls if issubclass(kind, Distribution) else ()
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The operations that give a cellwise loss's predictions, or any other loss itself."""
+
+        def fn(params: Params, data: PyTree) -> Array:
+            distribution = self.model.distribution(params, self.design)
+            if self.cellwise:
+                return distribution.prediction.ravel()
+            return goodness(self.gof, distribution, data)
+
+        return Program(fn, inputs.blank_params(self.model), self._shapes)
+
+    def require_forward_mode(self, purpose: str) -> None:
+        if self.program.reverse_only:
+            raise TypeError(
+                f"{purpose} needs forward-mode derivatives, and model {self.model.name!r} has only "
+                "reverse-mode ones, as most ODE solvers do. Use a solver with forward mode, such "
+                "as diffrax with adjoint=ForwardMode()."
+            )
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether the model's own comparisons end its domain, where no `walls` are declared."""
+        return not (self.cellwise or self.walls) and bool(self.program.edges)
+
+    def slack(self, x: Array, data: PyTree) -> Array:
+        """How far each prediction is from each wall, or each comparison from its edge."""
+        if self.has_edges:
+            return self.program.slack(self.coordinates.decode(x), data)
+        if not self.walls:
+            return jnp.zeros(0)
+        return jnp.concatenate(self._to_walls(self.distribution(x).prediction.ravel()))
+
+    def _to_walls(self, prediction: Array) -> list[Array]:
+        return [prediction, *(top - prediction for top in self.walls[1:])]
 
     def distribution(self, x: Array) -> Any:
         return self.model.distribution(self.coordinates.decode(x), self.design)
@@ -89,39 +132,67 @@ class Objective:
             return self._cells(self.distribution(x), data)[0].loss.sum()
         return self.goodness(x, data)
 
-    def expand(self, x: Array, data: PyTree, size: Array, weights: Array) -> Expansion:
-        """The expansion at `x`, whose coordinates have typical magnitudes `size`.
+    def losses(self, x: Array, data: PyTree) -> Array:
+        """`loss` in each lane."""
+        return self.terms(x, data)[0].loss if self.cellwise else lanewise(self.goodness)(x, data)
+
+    def losses_on(self, x: Array, data: PyTree) -> Array:
+        """`loss` in each lane, for one data set."""
+        return self.losses(x, _in_every_lane(data, x))
+
+    def noise_on(self, x: Array, data: PyTree) -> Array:
+        """The `cancellation` in each lane, for one data set."""
+        data = _in_every_lane(data, x)
+        return self.cancellation(x, data, self.terms(x, data)[0] if self.cellwise else None)
+
+    def cancellation(self, x: Array, data: PyTree, terms: Terms | None) -> Array:
+        """How far rounding within the model can move each lane's loss, which may have `terms`."""
+        errors = lanewise(self.program.rounding_errors)(lanewise(self.coordinates.decode)(x), data)
+        if terms is None:
+            return jnp.abs(errors).max(axis=0)
+        first, second = errors * terms.slope[None], errors**2 * terms.curvature[None]
+        return jnp.nan_to_num(jnp.abs(first.sum(axis=1)) + second.sum(axis=1), nan=0).max(axis=0)
+
+    def expand(self, x: Array, data: PyTree, length: Array, weights: Array) -> Expansion:
+        """The expansion at `x`, where the loss changes by about a unit over each `length`.
 
         `weights` holds the barrier's weight in the value and gradient, then in the curvature.
         """
+        rule = slopes.Reverse if self.program.reverse_only else slopes.Forward
+        differentiate = rule(x, length, self.coordinates.upper[:, None])
         barrier, beyond_wall = jnp.zeros(x.shape[1]), jnp.zeros(x.shape[1], bool)
         if self.cellwise or self.walls:
-            predict = self.predictions
-            prediction, jacobian = predict(x), self._slopes(predict, x, size, 1 / 2)
+            cells, pull_back = differentiate.cells(self.predictions)
+        elif self.has_edges:
+            cells, pull_back = differentiate.cells(lambda x: lanewise(self.slack)(x, data))
         if self.cellwise:
-            (loss, slope, weight, _), unit = self.terms(x, data)
-            noise = rounding(loss, prediction, slope, weight)
+            terms, unit = self.terms(x, data)
+            loss, slope, weight, _ = terms
+            noise = rounding(loss, cells, slope, weight) + self.cancellation(x, data, terms)
+            gradient = curvature = as_float(0)
         else:
-            loss, gradient, curvature = self._expand_exactly(x, data, size)
+            loss, gradient, curvature = differentiate.twice(lambda x: self.losses(x, data))
             unit = jnp.minimum(jnp.abs(loss), 1) if self.gof == "nll" else jnp.abs(loss)
             # At a kink the slope stays finite, so rounding the parameters moves even a loss of 0.
             noise = epsilon() * (4 * jnp.abs(loss) + jnp.sum(jnp.abs(gradient * x), axis=0))
-            unit += 1e-12
-            if self.walls:
-                slope = weight = jnp.zeros_like(prediction)
-        if self.walls:
-            slack = [prediction, *(top - prediction for top in self.walls[1:])]
-            beyond_wall = jnp.any(jnp.concatenate(slack) < -4 * epsilon(), axis=0)
+            noise, unit = noise + self.cancellation(x, data, None), unit + tiny()
+            if not (self.walls or self.has_edges):
+                return Expansion(loss, barrier, gradient, curvature, unit, noise, beyond_wall)
+            slope = weight = jnp.zeros_like(cells)
+        if self.walls or self.has_edges:
+            slack = self._to_walls(cells) if self.walls else [cells]
+            push = _behind_walls if self.walls else _behind_edges
+            beyond_wall = jnp.any(
+                jnp.concatenate(slack) < -4 * epsilon() * bool(self.walls), axis=0
+            )
+            beyond_wall &= bool(self.walls) | ~(loss < HOPELESS)
             barrier, slope, weight = lax.cond(
                 jnp.any(weights > 0),
-                lambda: _with_barrier(slack, weights, slope, weight),
+                lambda: push(slack, weights, slope, weight),
                 lambda: (barrier, slope, weight),
             )
-        if self.cellwise:
-            gradient, curvature = chain(jacobian, slope, weight)
-        elif self.walls:
-            pushed, stiffened = chain(jacobian, slope, weight)
-            gradient, curvature = gradient + pushed, curvature + stiffened
+        pushed, stiffened = pull_back(slope, weight)
+        gradient, curvature = gradient + pushed, curvature + stiffened
         return Expansion(loss, barrier, gradient, curvature, unit, noise, beyond_wall)
 
     def terms(self, x: Array, data: Array) -> tuple[Terms, Array]:
@@ -132,7 +203,8 @@ class Objective:
         terms, size = jax.tree.map(lambda a: a.reshape(-1, x.shape[1]), cells(distribution, data))
         loss = terms.loss.sum(axis=0)
         if self.gof == "rmsd":
-            unit = loss + 1e-12 * size.sum(axis=0) + 1e-20
+            # Data that are all zero have no scale of their own.
+            unit = loss + 1e-20 * jnp.where(size.any(axis=0), size.sum(axis=0), 1)
         else:
             unit = jnp.ones_like(loss) if size is None else jnp.clip(size.sum(axis=0), 1e-12, 1)
         return terms._replace(loss=loss), unit
@@ -152,57 +224,6 @@ class Objective:
         valid = jnp.broadcast_to(distribution.in_domain(), terms.loss.shape)
         return terms._replace(loss=jnp.where(valid, terms.loss, jnp.nan)), size
 
-    def _expand_exactly(self, x: Array, data: PyTree, size: Array) -> tuple[Array, Array, Array]:
-        """One pass gives all three, which matters where the loss is a loop over trials."""
-
-        def loss(x: Array) -> Array:
-            return lanewise(self.goodness)(x, data)[None]
-
-        (value, gradient), (_, hessian) = _forward(lambda x: _forward(loss, x), x)
-        value, gradient, hessian = value[0], gradient[0], hessian[0]
-
-        def mended() -> tuple[Array, Array]:
-            step = self._steps(x, size, 1 / 3)
-            points = x + jnp.eye(len(x) + 1, len(x))[:, :, None] * step[None]
-            slopes = jax.vmap(lambda x: self._slopes(loss, x, size, 1 / 3)[0], out_axes=1)(points)
-            differences = (slopes[:, :-1] - slopes[:, -1:]) / step[None]
-            return (
-                jnp.where(jnp.isfinite(gradient), gradient, slopes[:, -1]),
-                jnp.where(jnp.isfinite(hessian), hessian, differences),
-            )
-
-        broken = ~jnp.isfinite(gradient.sum(axis=0) + hessian.sum(axis=(0, 1))) & jnp.isfinite(
-            value
-        )
-        gradient, hessian = lax.cond(broken.any(), mended, lambda: (gradient, hessian))
-        return value, gradient, (hessian + hessian.swapaxes(0, 1)) / 2
-
-    def _steps(self, x: Array, size: Array, power: float) -> Array:
-        step = lax.stop_gradient(epsilon() ** power * (jnp.abs(x) + 1e-3 * size))
-        return jnp.where(x + step > self.coordinates.upper[:, None], -step, step)
-
-    def _slopes(self, fn: Callable[[Array], Array], x: Array, size: Array, power: float) -> Array:
-        """The Jacobian of `fn`, as (outputs, coordinates, lanes).
-
-        Forward mode is immune to NaN in the unused branch of a `where`. It still gives 0 * inf
-        for `sqrt(maximum(u, 0))` or `0 ** b`, so such entries come from differences instead.
-        """
-        value, slopes = _forward(fn, x)
-        broken = ~jnp.isfinite(slopes) & jnp.isfinite(value)[:, None]
-
-        def by_differences() -> Array:
-            step, axes = self._steps(x, size, power), jnp.eye(len(x))[:, :, None]
-            moved = jax.vmap(lambda axis: fn(x + axis * step), out_axes=1)(axes)
-            return jnp.where(broken, (moved - value[:, None]) / step[None], slopes)
-
-        return lax.cond(broken.any(), by_differences, lambda: slopes)
-
-
-def _forward(fn: Callable[[Array], PyTree], x: Array) -> tuple[PyTree, PyTree]:
-    """`fn(x)`, and its derivatives with an axis of coordinates before the lanes."""
-    axes = jnp.broadcast_to(jnp.eye(len(x))[:, :, None], (len(x), *x.shape))
-    return jax.vmap(lambda axis: jax.jvp(fn, (x,), (axis,)), out_axes=(None, -2))(axes)
-
 
 def rounding(loss: Array, prediction: Array, slope: Array, weight: Array) -> Array:
     """How far the loss moves when it and each prediction are rounded at random."""
@@ -210,7 +231,11 @@ def rounding(loss: Array, prediction: Array, slope: Array, weight: Array) -> Arr
     return epsilon() * (jnp.abs(loss) + jnp.sqrt(jnp.sum(shift**2, axis=0)))
 
 
-def _with_barrier(
+def _in_every_lane(data: PyTree, x: Array) -> PyTree:
+    return jax.tree.map(lambda a: jnp.broadcast_to(a[..., None], (*a.shape, x.shape[1])), data)
+
+
+def _behind_walls(
     slack: list[Array], weights: Array, slope: Array, weight: Array
 ) -> tuple[Array, Array, Array]:
     """Add a pseudo-count for each outcome, which holds predictions off the walls."""
@@ -222,3 +247,15 @@ def _with_barrier(
         slope -= sign * weights[:1] / side * (side < 1)
         weight += weights[1:] / side**2 * (side < 1)
     return barrier, slope, weight
+
+
+def _behind_edges(
+    slack: list[Array], weights: Array, slope: Array, weight: Array
+) -> tuple[Array, Array, Array]:
+    """Add a logarithmic barrier, which needs no units, at each edge."""
+    # An entry that is past its edge at a feasible point is masked, and one at infinity is none.
+    active = (slack[0] > tiny() ** 0.5) & jnp.isfinite(slack[0])
+    side = jnp.where(active, slack[0], 1)
+    weights = weights / math.sqrt(len(side))  # Or many distant edges would outweigh the loss.
+    barrier = -weights[0] * jnp.log(side).sum(axis=0)
+    return barrier, slope - active * weights[:1] / side, weight + active * weights[1:] / side**2

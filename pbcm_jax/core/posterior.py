@@ -12,6 +12,7 @@ from jax import Array, lax
 from pbcm_jax.core import inputs
 from pbcm_jax.core.annealing import Swarm
 from pbcm_jax.core.arrays import PyTree, as_float, epsilon
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.information import Volume, orthogonalised
 from pbcm_jax.core.model import Model, Params
 from pbcm_jax.core.proposal import Proposal, fresh_normals, log_normal, product
@@ -85,7 +86,7 @@ def _params_at(volume: Volume, z: Array) -> Params:
     return chart.params(chart.within(chart.logits(z)[0]))
 
 
-@jax.jit
+@compiled()
 def simulate_at(volume: Volume, z: Array, key: Array) -> PyTree:
     """One data set for each row of `z`."""
 
@@ -95,7 +96,7 @@ def simulate_at(volume: Volume, z: Array, key: Array) -> PyTree:
     return jax.vmap(one)(z, jax.random.split(key, len(z)))
 
 
-@jax.jit
+@compiled()
 def log_marginals(
     volume: Volume, wide: Proposal, sources: Swarm, data: PyTree, fits: Params, key: Array
 ) -> Array:

@@ -15,6 +15,7 @@ from pbcm_jax.core.coordinates import Coordinates
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.information import Volume
 from pbcm_jax.core.model import Model, Params
+from pbcm_jax.core.objective import Objective
 from pbcm_jax.core.spaces import Interval, Space
 from pbcm_jax.core.stamp import Closure, run, stamp
 from pbcm_jax.core.target import is_feasible
@@ -154,6 +155,7 @@ def _checked_space(space: Space, fitted: Space, label: str) -> Space:
 
 
 def volume_of(model: Model, design: PyTree, **options: Any) -> Volume:
+    Objective(model, design, "nll").require_forward_mode("Fisher information")
     return Volume(model, design, sampling_stamp(model, design), **options)
 
 

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from pbcm_jax.core.arrays import epsilon
 from pbcm_jax.core.coordinates import Coordinates
-from pbcm_jax.core.lanewise import least_pivot, solve
+from pbcm_jax.core.lanewise import deepest_pivot, least_pivot, solve
 from pbcm_jax.core.objective import Expansion
 
 _APPROACH = 0.9  # The share of the way to a bound taken by a step that may not land on it.
@@ -19,12 +19,19 @@ class Proposal(NamedTuple):
     expected: Array  # The decrease that the quadratic expects at `point`.
     remaining: Array  # The decrease still to be had, by the Newton decrement.
     undamped: Array  # Whether the damping was too small to hide any of that.
+    singular: Array  # Whether less damping might show a valley too flat for the curvature's digits.
     stiffness: Array  # The damping that, if added, would about halve the step.
 
 
 def tolerance(at: Expansion, grain: Array, relative: float) -> Array:
     """The least decrease worth another step: `relative` units, or what rounding hides."""
     return jnp.maximum(relative * at.unit, 2 * at.noise + jnp.sum(grain**2 * _diagonal(at), axis=0))
+
+
+def lengths(at: Expansion, size: Array) -> Array:
+    """How far each coordinate moves, within its `size`, to change the loss by about a unit."""
+    length = jnp.sqrt(at.unit[None] / _diagonal(at))
+    return jnp.where((length > 0) & (length < size), length, size)
 
 
 def _diagonal(at: Expansion) -> Array:
@@ -72,7 +79,7 @@ def propose(
         fixed = jnp.where(held, step, 0)
         pull = jnp.where(held, 0, unit * (gradient + jnp.sum(curvature * fixed[None], axis=1)))
         matrix = jnp.where(held[:, None] | held[None], eye, scaled + eye * damping[None, None])
-        solution, pivot = solve(matrix, pull)
+        solution, pivot = solve(matrix, pull, jnp.minimum(damping, least_pivot())[None, None])
         step = jnp.where(held, step, -unit * solution)
         # Only the first face proves anything: later ones hold coordinates on a guess.
         first = remaining < 0
@@ -109,6 +116,7 @@ def propose(
         expected=-slope - bend / 2,
         remaining=remaining,
         undamped=damping <= jnp.maximum(least_pivot(), 0.01 * weakest),
+        singular=(weakest < 10 * least_pivot()) & (damping > deepest_pivot()),
         stiffness=jnp.maximum(damping, jnp.where(length > 0, jnp.abs(slope) / length, 1)),
     )
 

@@ -19,7 +19,7 @@ from pbcm_jax.core.priors import is_feasible
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.stamp import Closure, run
 from pbcm_jax.core.tangents import DISCRETE_SAMPLE, moving
-from pbcm_jax.outcome import Status
+from pbcm_jax.outcome import Fit, Status
 
 
 class Replicate(NamedTuple):
@@ -131,12 +131,21 @@ def replicate(
         model.name: jax.vmap(functools.partial(fit, model, design, gof=gof, solver=solver))(data)
         for model in models
     }
+    fits = {name: against_rivals(fits[name], data) for name in names}
     return Replicate(
         gof=jnp.stack([fits[name].gof for name in names], axis=1),
         status=Status(jnp.stack([fits[name].status.code for name in names], axis=1)),
         params={name: fits[name].params for name in names},
         data=data,
     )
+
+
+def against_rivals(fits: Fit, datasets: PyTree) -> Fit:
+    """Fits to simulated data, which are a loss for a model if they lie outside its support."""
+    finite = [jnp.isfinite(a).reshape(len(a), -1).all(axis=1) for a in jax.tree.leaves(datasets)]
+    lost = (fits.status == Status.INVALID_DATA) & jnp.stack(finite).all(axis=0)
+    status = Status(jnp.where(lost, Status.IMPOSSIBLE, fits.status.code))
+    return Fit(fits.params, jnp.where(lost, jnp.inf, fits.gof), status)
 
 
 def by_model(params: Any, names: list[str]) -> Sequence[Params]:

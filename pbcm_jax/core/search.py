@@ -1,54 +1,143 @@
-"""The traceable search of a model's whole space, for one data set."""
+"""The search of a model's whole space: its rules, and their traceable form for one data set."""
+
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core import inputs, lanes, starts
 from pbcm_jax.core.arrays import PyTree, epsilon
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof, Objective
+from pbcm_jax.core.probe import Finding, is_needed, probe
 from pbcm_jax.core.solver import Solver, resolution
 from pbcm_jax.outcome import Status
+
+ROUND = 32  # Starts between one choice of the parent and the next.
+MOST_RESTARTS = 4  # From a lower point that the gradient did not lead to.
+_LEAST_HITS = 4
+_MOST_EXTENSION = 4
+
+
+class Progress(NamedTuple):
+    """How the search of each data set stands, in NumPy or JAX."""
+
+    best: Any
+    starts: Any
+    improved: Any  # After how many starts the best last got clearly better.
+    hits: Any  # How many descents have reached it.
+
+    @classmethod
+    def at(cls, best: Any) -> "Progress":
+        none = np.zeros(len(best), "int32")
+        return cls(best, none, none, none)
+
+    def after(self, ends: Any, count: Any) -> "Progress":
+        """With the first `count` of (data sets, starts) more descents."""
+        xp = ends.__array_namespace__()
+        best = lanes.best_of(xp.concatenate([self.best[:, None], ends], axis=1))
+        same = ~lanes.is_beaten(self.best, best) | (self.starts == 0)
+        finite = lanes.unpack(ends).loss < np.inf
+        hits = (lanes.reaches(ends, best) & finite).sum(axis=1, dtype="int32")
+        starts = self.starts + count
+        return Progress(
+            best, starts, xp.where(same, self.improved, starts), same * self.hits + hits
+        )
+
+    def wants_more(self, least: int, fixed: bool) -> Any:
+        """Past the `least` starts, a search goes on while its best is new or seldom reached."""
+        unsure = (2 * self.improved > self.starts) | (self.hits < _LEAST_HITS)
+        return self.starts < least + (not fixed) * unsure * (_MOST_EXTENSION - 1) * least
 
 
 def search(objective: Objective, solver: Solver, data: PyTree) -> tuple[Array, Array]:
     """The best coordinates from many starts, and their status."""
-    model, coordinates = objective.model, objective.coordinates
-    origin = starts.origin(model, objective.design, data)
-    if not coordinates.size:
-        return origin, jnp.int32(Status.CONVERGED)
+    model, n = objective.model, objective.coordinates.size
+    if not n:
+        return jnp.zeros(0), jnp.int32(Status.CONVERGED)
 
-    known = own_end(objective, data) if uses_fitter(model, objective.gof) else None
-    wanted = True if known is None else lanes.unpack(known).status != Status.CONVERGED
-    count = solver.starts or solver.thorough_starts
-    candidates = starts.table(coordinates, max(32, 8 * count)).around(origin)
-    losses = lax.map(lambda x: objective.loss(x, data), candidates, batch_size=8)
-    points = candidates[starts.usable_first(jnp.isfinite(losses), model)[:count]]
-
+    least = solver.starts or solver.thorough_starts
+    size = min(least, ROUND)
     n_cells = inputs.outline(model, objective.design).n_cells
-    width = lanes.lane_count(n_cells, coordinates.size, jax.default_backend())
-    width = min(count, width, 16 if jax.default_backend() == "cpu" else count)
-    datasets, rows = jax.tree.map(lambda leaf: leaf[None], data), jnp.zeros(count, "int32")
+    width = lanes.lane_count(n_cells, n, jax.default_backend())
+    width = min(size, width, 16 if jax.default_backend() == "cpu" else size)
+    datasets, rows = jax.tree.map(lambda leaf: leaf[None], data), jnp.zeros(size, "int32")
+    known = own_end(objective, data)[None] if uses_fitter(model, objective.gof) else None
 
-    def stage(number: int, best: Array) -> Array:
-        # Every start scouts, then the best goes on if it must. As a loop, this compiles once.
-        scouting = number == 0
-        first = jnp.where(scouting, points[0], lanes.unpack(best).x)
-        n_tasks = jnp.where(scouting, count, lanes.unfinished(best).astype(int)) * wanted
+    def solved(progress: Progress) -> Array:
+        return jnp.bool_(False) if known is None else stands(known, progress.best)[0]
+
+    def wants_more(progress: Progress) -> Array:
+        enough = (progress.starts[0] > 0) & solved(progress)
+        return progress.wants_more(least, bool(solver.starts))[0] & ~enough
+
+    def turn(state: _State) -> _State:
+        # Starts scout in rounds, then the best goes on if it must. As a loop, this compiles once.
+        progress, scouting = state.progress, jnp.isnan(state.restart[0])
+
+        def scouts() -> Array:
+            parent = lanes.parents(progress.best)[0]
+            numbers = progress.starts + jnp.arange(size, dtype="int32")
+            return jax.vmap(lambda i: starts.propose(objective, data, 0, i, parent))(numbers)
+
+        points = lax.cond(scouting, scouts, lambda: jnp.broadcast_to(state.restart, (size, n)))
+        count = jnp.minimum(size, least - progress.starts[0]) if solver.starts else size
+        count = jnp.where(scouting, count, 1)
         steps = jnp.where(scouting, min(solver.scouting_steps, solver.max_steps), solver.max_steps)
-        ends = lanes.descend(
-            objective, solver, datasets, rows, points.at[0].set(first), n_tasks, steps, width
-        )
-        return jnp.where(scouting, lanes.best_of(ends), jnp.where(n_tasks > 0, ends[0], best))
+        ends = lanes.descend(objective, solver, datasets, rows, points, count, steps, width)
+        ends = jnp.where(jnp.arange(size)[:, None] < count, ends, ends[:1])
+        progress = progress.after(ends[None], (count * scouting).astype("int32"))
 
-    end = lax.fori_loop(0, 2, stage, jnp.zeros(coordinates.size + 4))
-    best = lanes.unpack(end if known is None else jnp.where(wanted, end, known))
+        best, more = lanes.unpack(progress.best[0]), wants_more(progress)
+        go_on = scouting & ~more & lanes.unfinished(progress.best[0]) & ~solved(progress)
+        nowhere = jnp.full(n, jnp.nan)
+        lower, jumps = clean = Finding(nowhere, jnp.bool_(False))
+        if is_needed(objective.program, solver):
+            look = functools.partial(probe, objective, data, best.x, best.margin)
+            lower, jumps = lax.cond(more | go_on, lambda: clean, look)
+        beaten = ~jnp.isnan(lower[0])
+        again = beaten & (state.restarts < MOST_RESTARTS)
+        restart = jnp.where(go_on, best.x, jnp.where(again, lower, nowhere))
+        done = ~(more | go_on | again)
+        return _State(progress, restart, state.restarts + again, beaten | jumps, done)
+
+    no = jnp.bool_(False)
+    state = _State(Progress.at(lanes.unreached(1, n)), jnp.full(n, jnp.nan), jnp.int32(0), no, no)
+    state = lax.while_loop(lambda state: ~state.done, turn, state)
+    end = lanes.marked_rough(state.progress.best, state.rough)
+    best = lanes.unpack(
+        (end if known is None else jnp.where(solved(state.progress), known, end))[0]
+    )
     return best.x, best.status.astype("int32")
+
+
+class _State(NamedTuple):
+    progress: Progress
+    restart: Array  # Where the next descent begins, or NaN for a round of scouts.
+    restarts: Array
+    rough: Array
+    done: Array
+
+
+def final_status(status: Any, value: Any, gof: Gof) -> Any:
+    """The status of a search whose best GOF is `value`, in NumPy or JAX."""
+    xp = value.__array_namespace__()
+    impossible = (value == xp.inf) & (gof != "rmsd")
+    lacking = xp.where(impossible, Status.IMPOSSIBLE, Status.INFEASIBLE)
+    return xp.where(xp.isfinite(value), status, lacking)
 
 
 def uses_fitter(model: Model, gof: Gof) -> bool:
     return model.has_fitter and gof == "nll"
+
+
+def stands(own: Any, best: Any) -> Any:
+    """Whether each answer of the model's own fitter is valid, and the search has not beaten it."""
+    valid = lanes.unpack(own).status == Status.CONVERGED
+    return valid & ~lanes.is_beaten(own, best)
 
 
 def own_end(objective: Objective, data: PyTree) -> Array:

@@ -15,9 +15,10 @@ from pbcm_jax.core.draws import Draw, draw_all, with_whole_trials
 from pbcm_jax.core.fit import fit
 from pbcm_jax.core.model import Model, Params
 from pbcm_jax.core.objective import Gof
-from pbcm_jax.core.replicate import by_model, key_for, require_same_data
+from pbcm_jax.core.replicate import against_rivals, by_model, key_for, require_same_data
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.stamp import Closure, run
+from pbcm_jax.outcome import is_answer
 
 
 class SmoothedRecovery(NamedTuple):
@@ -85,8 +86,11 @@ def smoothed_recovery(
         jax.vmap(functools.partial(fit, model, design, gof=gof, solver=solver))(draws.data)
         for model in models
     ]
+    fits = [against_rivals(one, draws.data) for one in fits]
     scores = jnp.stack([one.gof for one in fits], axis=1) + penalties[None]
-    return soft_recovery(scores / temperature, jnp.stack([one.ok for one in fits], axis=1), draws)
+    lost = scores == jnp.inf  # Kept apart, or the temperature's gradient would be NaN.
+    scores = jnp.where(lost, jnp.inf, jnp.where(lost, 0, scores) / temperature)
+    return soft_recovery(scores, jnp.stack([is_answer(one.status) for one in fits], axis=1), draws)
 
 
 @jax.jit
@@ -94,6 +98,7 @@ def soft_recovery(scores: Array, ok: Array, draws: Draw) -> SmoothedRecovery:
     """From the (K m, K) scores of the fits to `draws`, of which the lowest is best."""
     k = scores.shape[1]
     ok, feasible = ok.all(axis=1).reshape(k, -1), draws.feasible.reshape(k, -1)
+    ok &= jnp.isfinite(scores).any(axis=1).reshape(k, -1)
     choice = jax.nn.softmax(-jnp.where(ok[..., None], scores.reshape(k, -1, k), 0))
     wins = jnp.where(ok & feasible, jnp.diagonal(choice, axis1=0, axis2=2).T, 0)
 

@@ -12,6 +12,8 @@ from jax import Array
 from pbcm_jax.core.arrays import as_array, as_float, is_traced, is_whole
 from pbcm_jax.core.tree import Node
 
+_DISTANT = 1e6
+
 
 class Space(Node, ABC):
     """The set of values that one named parameter may take."""
@@ -150,18 +152,22 @@ class Ordered(Space):
 
     # The coordinates are the gaps between neighbours, so a tie is a coordinate at zero.
     # Between finite bounds the size + 1 gaps are shares of the range, and lie on a simplex.
+    # A gap from a very distant bound would leave values near zero no digits, so such a bound
+    # anchors nothing, and values that pass it are clipped.
     _leaves = ("lower", "upper")
-    _static = ("shape", "bounded", "on_simplex", "n_coordinates", "_has_lower", "_has_upper")
+    _static = ("shape", "bounded", "on_simplex", "n_coordinates", "_from_lower", "_from_upper")
 
     def __init__(self, lower: Any, upper: Any, size: int) -> None:
         if np.ndim(lower) or np.ndim(upper):
             raise ValueError("Ordered: lower and upper must be single numbers, not arrays.")
         self.lower, self.upper = _bounds("Ordered", lower, upper)
         self.shape = (_checked_size("Ordered", size),)
-        self._has_lower, self._has_upper = _is_finite(self.lower), _is_finite(self.upper)
-        self.bounded = self._has_lower and self._has_upper
+        self.bounded = _is_finite(self.lower) and _is_finite(self.upper)
+        self._from_lower = is_traced(self.lower) or bool(self.lower > -_DISTANT)
+        near = self._from_lower or is_traced(self.upper) or bool(self.upper < _DISTANT)
+        self._from_upper = near and _is_finite(self.upper)
         fixed = not is_traced((self.lower, self.upper)) and bool(self.lower == self.upper)
-        self.on_simplex = self.bounded and not fixed
+        self.on_simplex = self._from_lower and self._from_upper and not fixed
         self.n_coordinates = 0 if fixed else self.shape[0] + self.on_simplex
 
     def __repr__(self) -> str:
@@ -189,18 +195,20 @@ class Ordered(Space):
         if self.on_simplex:
             gaps = jnp.diff(value, prepend=self.lower, append=self.upper)
             return gaps / gaps.sum()
-        if self._has_upper:
+        if self._from_upper:
             return jnp.diff(value, append=self.upper)
-        return jnp.diff(value, prepend=self.lower if self._has_lower else 0.0)
+        return jnp.diff(value, prepend=self.lower if self._from_lower else 0.0)
 
     def decode(self, coordinates: Array) -> Array:
         if not self.n_coordinates:
             return jnp.full(self.shape, as_float(self.lower))
-        if self._has_upper and not self._has_lower:
-            return self.upper - _running_sum(coordinates[::-1])[::-1]
+        if self._from_upper and not self._from_lower:
+            value = self.upper - _running_sum(coordinates[::-1])[::-1]
+            return jnp.where(value < self.lower, self.lower, value)
         sums = _running_sum(coordinates)
         if not self.on_simplex:
-            return sums + (self.lower if self._has_lower else 0.0)
+            value = sums + (self.lower if self._from_lower else 0.0)
+            return jnp.where(value > self.upper, self.upper, value)
         value = self.lower + (self.upper - self.lower) * (sums[:-1] / sums[-1])
         # Rounding must not carry a value past the bound, nor leave it short when no gap is left.
         on_top = (value > self.upper) | (sums[:-1] == sums[-1])
@@ -208,12 +216,17 @@ class Ordered(Space):
         return jnp.where(on_top, held(self.upper) + (value - held(value)), value)
 
     def box(self) -> tuple[Array, Array]:
-        if self.bounded:
+        if self.on_simplex or not self.n_coordinates:
             return super().box()
-        lower = jnp.zeros(self.shape)
-        if not (self._has_lower or self._has_upper):
-            lower = lower.at[0].set(-jnp.inf)
-        return lower, jnp.full(self.shape, jnp.inf)
+        lower, upper = jnp.zeros(self.shape), jnp.full(self.shape, self.upper - self.lower)
+        if self._from_lower or self._from_upper:
+            return lower, upper
+        return lower.at[0].set(self.lower), upper.at[0].set(self.upper)
+
+    def spread(self, shares: Array) -> Array:
+        if self.on_simplex or not self.n_coordinates:
+            return super().spread(shares)
+        return self.lower + (self.upper - self.lower) * jnp.sort(shares)
 
 
 def _running_sum(gaps: Array) -> Array:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pbcm_jax.core.arrays import epsilon
-from pbcm_jax.core.lanewise import chain, choose, least_pivot, solve, take, total
+from pbcm_jax.core.lanewise import chain, choose, deepest_pivot, least_pivot, solve, take, total
 from pbcm_jax.core.objective import Objective, rounding
-from pbcm_jax.core.solver import RUNNING, Report, passing_status, resolution
+from pbcm_jax.core.solver import RUNNING, Report, passing_status
 from pbcm_jax.outcome import Status
 
 MAX_STEPS = 60
@@ -36,6 +36,7 @@ class Sparsity(NamedTuple):
 class _State(NamedTuple):
     x: Array
     loss: Array
+    noise: Array
     remaining: Array
     step: Array
     trial: Array
@@ -45,14 +46,17 @@ class _State(NamedTuple):
 
 class Sprint(NamedTuple):
     tolerance: Any
+    resolution: Any
     # Some models converge faster on expected curvature, along logits, and some on observed.
     use_information: Any
     sparsity: Sparsity | None
     blind: Any = True  # Whether a descent ends with an untested move, which may be onto a bound.
+    wary: Any = True  # Whether it looks for cancellation and for flat valleys, which takes time.
 
     def begin(self, objective: Objective, x: Array) -> _State:
         unknown, steps = jnp.full_like(x[0], jnp.inf), jnp.zeros(x.shape[1], "int32")
-        return _State(x, unknown, jnp.zeros_like(unknown), x, x, steps == 0, steps)
+        zero = jnp.zeros_like(unknown)
+        return _State(x, unknown, zero, zero, x, x, steps == 0, steps)
 
     def advance(self, objective: Objective, state: _State, data: Array) -> tuple[_State, Report]:
         x = state.trial
@@ -80,22 +84,31 @@ class Sprint(NamedTuple):
             scale, pull = jnp.where(anchored, 0, scale), jnp.where(anchored, 0, pull)
         eye = jnp.eye(len(x), dtype=bool)[:, :, None]
         matrix = jnp.where(eye, 1 + least_pivot(), curvature * scale[:, None] * scale[None])
-        step = scale * solve(matrix, scale * gradient)[0]
+        solution = solve(matrix, scale * gradient, least_pivot())[0]
+        step = scale * solution
         remaining = jnp.abs(total(step * gradient))
+        # What could be left in a valley whose curvature is below the least pivot.
+        hidden = total(solution**2) * (least_pivot() ** 2 / deepest_pivot() * self.wary)
 
-        noise = 2 * epsilon() * jnp.abs(terms.loss)
+        noise = epsilon() * jnp.abs(terms.loss)
         if x.dtype == jnp.float32:
-            noise = 2 * rounding(terms.loss, prediction, terms.slope, weight)
+            noise = rounding(terms.loss, prediction, terms.slope, weight)
+        noise += lax.cond(
+            self.wary, lambda: objective.cancellation(x, data, terms), lambda: 0 * unit
+        )
+        noise *= 2
+        accepted = terms.loss < state.loss + jnp.minimum(noise, 2 * state.noise - noise)
+        accepted &= jnp.isfinite(remaining + terms.loss)
+        noise = jnp.where(accepted, noise, state.noise)
         grid = total(coordinates.grain(x) ** 2 * diagonal)
         floor = jnp.maximum(self.tolerance * unit, noise + grid)
-        accepted = (terms.loss < state.loss + noise) & jnp.isfinite(remaining + terms.loss)
-        margin = resolution(0) * unit + 1e3 * self.tolerance * unit + 5 * floor
+        margin = self.resolution * unit + 5 * floor
         # Expected information can be so vast next to a bound that it hides the gain in leaving.
         behind = jnp.where(step > 0, upper - x, x - lower)
         leaving = (behind < 1e-4 * (upper - lower)) & (jnp.abs(step) > 1e-3 * behind)
         # The last step needs no turn of its own if, at the present rate, it passes the test.
         rate = jnp.where(self.blind & (remaining <= margin), remaining / state.remaining, 1)
-        done = accepted & (remaining * jnp.minimum(rate, 1) <= 2 * floor)
+        done = accepted & ((remaining + hidden) * jnp.minimum(rate, 1) <= 2 * floor)
         done &= ~(self.use_information & leaving.any(axis=0))
         loss = jnp.where(accepted, terms.loss, state.loss)
         status = jnp.where(jnp.isfinite(loss), RUNNING, Status.INFEASIBLE)
@@ -113,7 +126,7 @@ class Sprint(NamedTuple):
         landed = jnp.where(pull > 0.9 * diagonal, bound, trial)
         landed = choose(done & self.blind, landed, base)
         state = _State(
-            base, loss, remaining, step, coordinates.normalise(trial), hasty, state.steps + 1
+            base, loss, noise, remaining, step, coordinates.normalise(trial), hasty, state.steps + 1
         )
         return state, Report(coordinates.normalise(landed), loss, margin, status, state.steps)
 

@@ -17,6 +17,8 @@ import numpy as np
 from jax.extend import core
 
 from pbcm_jax.core.arrays import PyTree, is_traced
+from pbcm_jax.core.contents import contents, is_library
+from pbcm_jax.core.program import equations
 from pbcm_jax.core.tree import Node
 
 
@@ -26,7 +28,7 @@ def stamp(fn: Callable[..., Any], *args: Any) -> str:
     constants = list(_constants(traced))
     if is_traced(constants):
         return uuid.uuid4().hex
-    return digest(re.sub(r" at 0x[0-9a-fA-F]+", "", str(traced)), constants)
+    return digest(_text(traced), constants)
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,7 @@ class Closure(Node):
         traced, outputs = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
         self._arrays = list(traced.consts)
         operations = [[*e.invars, *e.params.values()] for e in traced.eqns]
-        # Addresses change with every trace, except those that tell two callbacks apart.
-        text = re.sub(r"(callback.*)| at 0x[0-9a-fA-F]+", r"\1", str(traced))
-        mark = digest(text, list(_constants([operations, traced.jaxpr.outvars])))
+        mark = digest(_text(traced), list(_constants([operations, traced.jaxpr.outvars])))
         # Traced once more, with the arrays as inputs, the code that JAX caches holds none of them.
         bare = jax.make_jaxpr(lambda arrays, x: jax.core.eval_jaxpr(traced.jaxpr, arrays, *x))
         code = bare(self._arrays, jax.tree.leaves(args))
@@ -79,6 +79,47 @@ def digest(*parts: Any) -> str:
         sha.update(f"{jax.tree_util.keystr(path)} {array.dtype} {array.shape}".encode())
         sha.update(array.tobytes())
     return sha.hexdigest()[:16]
+
+
+def _text(traced: Any) -> str:
+    """A jaxpr's text, with the Python code that it only names, and without passing addresses."""
+    parts = [str(traced)]
+    for equation in equations(traced.eqns):
+        if "callback" in equation.params:
+            parts += contents(equation.params["callback"])
+        elif equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+            source = equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+            if not is_library(source.rpartition(" at ")[2]):
+                parts.append(_derivative_rule(equation))
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(parts))
+
+
+def _derivative_rule(equation: Any) -> str:
+    """A hash of a user's rule. A jaxpr shows only the function that the rule is for."""
+
+    def derivative(*inputs: Any) -> PyTree:
+        def call(floats: dict[int, Any]) -> list[Any]:
+            arguments = (floats.get(i, x) for i, x in enumerate(inputs))
+            return equation.primitive.bind(
+                *arguments, **equation.primitive.get_bind_params(equation.params)
+            )
+
+        own = list(enumerate(inputs))[equation.params["num_consts"] :]
+        floats = {i: x for i, x in own if x.dtype.kind == "f"}
+        if equation.primitive.name == "custom_jvp_call":
+            return jax.jvp(call, (floats,), (floats,))
+        outputs, pull_back = jax.vjp(lambda x: [y for y in call(x) if y.dtype.kind == "f"], floats)
+        return pull_back(outputs)
+
+    try:
+        traced = jax.make_jaxpr(derivative)(*(atom.aval for atom in equation.invars))
+    except (TypeError, ValueError, NotImplementedError):
+        return ""  # No fit can be using such a rule.
+    hidden = [
+        contents(e.params["callback"]) for e in equations(traced.eqns) if "callback" in e.params
+    ]
+    constants = [c for c in _constants(traced) if not is_traced(c)]
+    return digest(re.sub(r" at 0x[0-9a-fA-F]+", "", str(traced)), hidden, constants)
 
 
 def _constants(node: Any) -> Iterator[Any]:

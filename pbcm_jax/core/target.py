@@ -10,6 +10,7 @@ from jax import Array, lax
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.chart import Chart
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.tree import Node
@@ -55,7 +56,7 @@ def batch_size(width: int) -> int:
     return min(256, 2 ** (max(2**15 // width, 4).bit_length() - 1))
 
 
-@jax.jit
+@compiled()
 def evaluate(target: Target, z: Array, key: Array) -> tuple[Array, Array, Any]:
     """For each row: the log densities of the target and of the reference, and the by-product."""
 
@@ -66,7 +67,7 @@ def evaluate(target: Target, z: Array, key: Array) -> tuple[Array, Array, Any]:
     return lax.map(one, (z, jax.random.split(key, len(z))), batch_size=batch_size(target.width))
 
 
-@jax.jit
+@compiled()
 def first_points(target: Target, key: Array, attempt: Array) -> tuple[Array, Array]:
     """Points from the reference distribution, and a key to evaluate them with."""
     keys = jax.random.split(jax.random.fold_in(key, attempt), target.count + 1)

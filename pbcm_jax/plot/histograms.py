@@ -43,7 +43,7 @@ def draw_differences(
     fontsize: str = "small",
 ) -> None:
     """Draw one panel, with its legend."""
-    data = result._differences("This plot")
+    data, left_out = result._differences("This plot").drawable()
     atoms = _atoms(data) if bins is None else None
     edges = _edges(data, bins)
     entries: list[tuple[Any, str]] = []
@@ -62,7 +62,7 @@ def draw_differences(
             at, shares = atoms[heights > 0], heights[heights > 0]
             ax.vlines(at, 0, shares, color=colour, lw=1, alpha=0.6).sticky_edges.y.append(0)
             [artist] = ax.plot(at, shares, style.marker(colours[i]), c=colour, ms=4 + i, mfc="none")
-        entries.append((artist, f"Data from {name}{style.failure_note(data.m - len(sample))}"))
+        entries.append((artist, f"Data from {name}{style.failure_note(*left_out[i])}"))
         tallest = max(tallest, heights.max())
     marks = [ax.axvline(0, color="0.6", lw=0.8, zorder=0)]
     if criterion:
@@ -70,7 +70,9 @@ def draw_differences(
             best = result.criterion()
             marks.append(ax.axvline(best.value, color="0.2", ls=":", lw=1.4))
             entries.append((marks[-1], f"Criterion: {best}".replace(" -", " −")))
-    if data.observed is not None:
+    if data.observed is not None and not np.isfinite(data.observed):
+        entries.append((ax.plot([], [], " ")[0], "Observed: impossible, so off the scale"))
+    elif data.observed is not None:
         marks.append(ax.axvline(data.observed, color="black", lw=1.6, marker="v", markevery=[1]))
         entries.append((marks[-1], f"Observed: {data.observed:.3g}".replace(" -", " −")))
     free = _legend_on_top(ax, entries, fontsize)

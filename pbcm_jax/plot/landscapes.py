@@ -10,6 +10,7 @@ from pbcm_jax.analysis.neighbours import Neighbours
 from pbcm_jax.analysis.report import measure_name
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.analysis.rules import KNN_REPLICATES, Rule, penalties_of
+from pbcm_jax.outcome import Status
 from pbcm_jax.plot import style
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def landscape(
     shift = None if penalties is None else _shift(result, pair, penalties)
     if observed is None and pair.observed is not None:
         observed = observed_gof(pair.record, "plot.landscape")
+        observed = observed if np.isfinite(observed).all() else None
     real = (
         np.empty((0, 2)) if observed is None else observed_pairs(observed, pair.names, "observed")
     )
@@ -74,8 +76,12 @@ def landscape(
             _contours(ax, densities[pair.names[i]], i)
     _frame(ax, list(drawn.values()), real)
     failed = pair.failed.any(axis=2).sum(axis=1)
+    impossible = np.any(pair.record.status == Status.IMPOSSIBLE, axis=2).sum(axis=1)
     entries = [
-        (_key(i, smooth), f"Data from {pair.names[i]}{style.failure_note(failed[i])}")
+        (
+            _key(i, smooth),
+            f"Data from {pair.names[i]}{style.failure_note(failed[i], impossible[i])}",
+        )
         for i in shown
     ]
     # A point in view anchors the lines, so that they cannot stretch the axes.

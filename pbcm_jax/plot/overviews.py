@@ -66,8 +66,8 @@ def group(
     ax = style.one_axes(ax, (6.0, 1.8 + min(0.4, max(0.15, 8 / len(compared))) * len(compared)))
     entries, labels = {}, []
     for row, (who, pair) in enumerate(compared.items()):
-        data = pair._differences("plot.group")
-        labels.append(f"{who}{style.failure_note(2 * data.m - sum(map(len, data.samples)))}")
+        data, left_out = pair._differences("plot.group").drawable()
+        labels.append(f"{who}{style.failure_note(*np.sum(left_out, axis=0))}")
         for i, sample in enumerate(data.samples):
             if not len(sample):
                 continue
@@ -75,7 +75,9 @@ def group(
             [whisker] = ax.plot(ends[[0, 3]], y, c=style.colour(i), ls=style.line(i), lw=1.2)
             ax.plot(ends[1:3], y, c=style.colour(i), lw=4, solid_capstyle="butt")
             entries[i] = (whisker, f"Data from {pair.names[i]}")
-        if data.observed is not None:
+        if data.observed is not None and not np.isfinite(data.observed):
+            labels[-1] += " (observed off the scale)"
+        elif data.observed is not None:
             [mark] = ax.plot(data.observed, row, "D", c="black", ms=4.5, zorder=3)
             entries[2] = (mark, "Observed")
     ax.axvline(0, color="0.6", lw=0.8, zorder=0)

@@ -82,5 +82,8 @@ def legend(ax: "Axes", entries: Sequence[tuple[Any, str]], **options: Any) -> "L
     return box
 
 
-def failure_note(failed: int) -> str:
-    return f" ({failed:,} failed)" if failed else ""
+def failure_note(failed: int, impossible: int = 0) -> str:
+    """What a figure leaves out."""
+    parts = [f"{failed:,} failed"] * bool(failed)
+    parts += [f"{impossible:,} impossible for the rival"] * bool(impossible)
+    return f" ({', '.join(parts)})" if parts else ""

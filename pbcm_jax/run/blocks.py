@@ -1,6 +1,5 @@
 """Calling compiled functions on blocks of one size, so that no number of rows compiles anew."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,6 @@ import jax
 import numpy as np
 
 from pbcm_jax.core.arrays import PyTree
-
-# XLA's default leaves half of an AVX-512 register idle. Other hardware ignores this.
-wide_jit = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
 def length(tree: PyTree) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pbcm_jax.analysis import storage
 from pbcm_jax.analysis.record import Record
+from pbcm_jax.run.effort import Hints
 
 Folder = str | os.PathLike[str]
 
@@ -21,7 +22,8 @@ class Checkpoint:
         if not isinstance(folder, str | os.PathLike) or Path(folder).is_file():
             raise ValueError(f"checkpoint must be the path of a folder, not {folder!r}.")
         self.folder = Path(folder)
-        self.starts: dict[str, int] = {}
+        # By model: the most starts that an audit has called for, and the hints that came with them.
+        self.effort: dict[str, tuple[int, Hints]] = {}
         for _, part in self.parts():
             changed = [
                 key for key in identity if part.settings["identity"].get(key) != identity[key]
@@ -32,7 +34,8 @@ class Checkpoint:
                     "Repeat the original call, or give another folder. Nothing was changed."
                 )
             for name, count in part.settings["starts"].items():
-                self.starts[name] = max(count, self.starts.get(name, 0))
+                saved = count, part.settings["hints"][name]
+                self.effort[name] = max(saved, self.effort.get(name, saved))
         self.folder.mkdir(parents=True, exist_ok=True)
         self._began = self._written = time.monotonic()
 

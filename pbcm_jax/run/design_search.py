@@ -29,7 +29,8 @@ from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.spaces import Space
 from pbcm_jax.core.stamp import Closure, run
 from pbcm_jax.outcome import Status
-from pbcm_jax.run.blocks import rows_of
+from pbcm_jax.run import searches
+from pbcm_jax.run.blocks import length, rows_of
 from pbcm_jax.run.designs import check_rule
 from pbcm_jax.run.free_variables import FreeVariables
 from pbcm_jax.run.simulator import as_keys
@@ -192,7 +193,8 @@ class _Ascent:
         def best(fitter: Any) -> tuple[np.ndarray, np.ndarray]:
             # The pilot's single start was tuned to the starting design.
             count = max(2, self.pilot.settings["starts"][fitter.model.name])
-            report = lanes.unpack(fitter.under(design).search(data, 0, count, None))
+            seeds = np.arange(length(data))
+            report = lanes.unpack(searches.independent(fitter.under(design), data, seeds, count))
             return report.x, report.status == Status.CONVERGED
 
         return list(self.workers.map(best, self.fitters))
@@ -205,8 +207,9 @@ class _Ascent:
         ]
         scores = jnp.stack(gofs, axis=1) + self.penalties[None]
         ok = jnp.stack([converged for _, converged in optima], axis=1) & jnp.isfinite(scores)
+        ok |= scores == jnp.inf
         first, second = jnp.sort(lax.stop_gradient(scores), axis=1).T[:2]
-        decided = ok.all(axis=1) & (second - first > self.pilot.tie_tolerance)
+        decided = ok.all(axis=1) & (second - first > self.pilot.tie_tolerance) & (second < jnp.inf)
         typical = jnp.nan_to_num(jnp.nanmedian(jnp.where(decided, second - first, jnp.nan)), nan=1)
         return soft_recovery(scores / (_SOFTNESS * typical), ok, draws).value
 

@@ -1,6 +1,5 @@
 """The marginal likelihood of a data set."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +11,14 @@ from jax import Array
 from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.core import annealing, inputs
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.fit import fit_stamp
 from pbcm_jax.core.model import Model, Params
 from pbcm_jax.core.posterior import Posterior, log_likelihood
 from pbcm_jax.core.priors import Prior, sample_prior, volume_of
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.target import evaluate, first_points, is_feasible
+from pbcm_jax.outcome import Status
 from pbcm_jax.run.blocks import in_blocks, length, rows_of
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.integrals import (
@@ -119,6 +120,8 @@ def _integrate(
         Posterior(model, design, data, volume, stamp, rows_of(best.params, 0), share)
         for share in (0, 0.5)
     )
+    if best.status[0] == Status.IMPOSSIBLE:
+        return Estimate(-math.inf, 0.0), plain
     for posterior in (plain, anchored):
         pool = annealing.explore(next(keys), posterior)
         _, _, (reached, _) = evaluate(posterior, pool.swarm.z, next(keys))
@@ -166,13 +169,13 @@ def _average(
         batch = lambda: feasible_part(*scored(_proposals(model, prior, next(keys))))  # noqa: E731
         return log_mean(until_precise(batch, GOAL, 8, 1024, progress))
     if not prior.draws:
-        return Estimate(float(log_likelihood(model, design, data, point)), 0.0)
+        return Estimate(float(scored(rows_of(point, None))[0][0]), 0.0)
     count = length(prior.draws)
     rows = {name: np.broadcast_to(value, (count, *value.shape)) for name, value in point.items()}
     return log_mean(feasible_part(*in_blocks(scored, _BLOCK, rows | prior.draws)))
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@compiled(static_argnums=5)
 def _log_likelihoods(
     model: Model, design: PyTree, data: PyTree, params: Params, key: Array, stamp: str
 ) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """Fitting one model to many data sets."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,17 @@ from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.batch import Fits, fit_batch, fits_at, miss_tolerance, needs_more_effort
+from pbcm_jax.run.batch import (
+    MOST_HINTS,
+    Fits,
+    corrected,
+    fit_batch,
+    miss_tolerance,
+    needs_more_effort,
+    thorough_fits,
+)
 from pbcm_jax.run.blocks import length, rows_of, stacked
-from pbcm_jax.run.effort import PILOT_SIZE, make_plan, thorough_search
+from pbcm_jax.run.effort import PILOT_SIZE, make_plan
 from pbcm_jax.run.fitter import Fitter
 from pbcm_jax.run.observed import checked_data
 from pbcm_jax.run.schedule import check_chunk_size, chunked
@@ -53,25 +62,23 @@ def fit_many(
 def _fit_all(
     fitter: Fitter, data: PyTree, workers: Workers, bar: Any, chunk_size: int | None
 ) -> Fits:
-    def thorough(data: PyTree) -> Fits:
-        return fits_at(fitter, data, thorough_search(fitter, data))
-
     n = length(data)
     if n <= _FEW:
-        (fits,) = workers.map(thorough, [data])
+        (fits,) = workers.map(functools.partial(thorough_fits, fitter), [data])
         return fits
 
     # Users' data sets may be sorted or interleaved by kind, so both samples are drawn at random.
     order = np.random.default_rng(0).permutation(n)
     audited = np.zeros(n, bool)
-    audited[order[PILOT_SIZE:][: 64 + int(np.sqrt(n))]] = True
+    audited[order[::-1][: 64 + int(np.sqrt(n))]] = True
     pilot = rows_of(data, order[:PILOT_SIZE])
     (plan,) = workers.map(lambda pilot: make_plan(fitter, {"": pilot}), [pilot])
-    gofs = np.abs(fit_batch(fitter, plan, rows_of(pilot, slice(16)), "", np.zeros(16, bool), 0).gof)
+    gofs = np.abs(fit_batch(fitter, plan, rows_of(pilot, slice(16)), order[:16]).gof)
     tolerance = miss_tolerance(fitter.gof == "nll", float(np.nan_to_num(gofs, posinf=0).mean()))
 
     def compute(rows: np.ndarray) -> Fits:
-        return fit_batch(fitter, plan, rows_of(data, rows), "", audited[rows], tolerance)
+        some = rows_of(data, rows)
+        return fit_batch(fitter, plan, some, rows, audited=audited[rows], tolerance=tolerance)
 
     while True:
         bar.reset()
@@ -80,7 +87,9 @@ def _fit_all(
         for rows, part in workers.share(compute, chunked(np.arange(n), chunk_size, work, workers)):
             parts.append(part)
             bar.update(len(rows))
-        fits, raised = stacked(parts), plan.raised_to(plan.more_starts)
+        fits = stacked(parts)
+        hints = fits.x[corrected(fits.flags)][:MOST_HINTS].tolist()
+        raised = plan.raised_to(plan.more_starts, [*plan.hints, *hints])
         if fitter.solver.starts or raised is plan or not needs_more_effort(fits.flags):
             return fits
         plan = raised

@@ -2,26 +2,31 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from pbcm_jax.core import inputs, lanes, sprint, starts
+from pbcm_jax.core import inputs, lanes, sprint
 from pbcm_jax.core.arrays import PyTree, float_dtype
 from pbcm_jax.core.fit import fit_stamp, static_gof
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.newton import ProjectedNewton
-from pbcm_jax.core.objective import Gof, is_cellwise
+from pbcm_jax.core.objective import Gof, Objective, is_cellwise
+from pbcm_jax.core.probe import Finding, is_needed
 from pbcm_jax.core.search import uses_fitter
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.sprint import Sprint
+from pbcm_jax.core.starts import Library
 from pbcm_jax.outcome import Status
 from pbcm_jax.run import kernels
 from pbcm_jax.run.blocks import block_size, in_blocks, length, padded, rows_of, stacked
-from pbcm_jax.run.kernels import N_STARTS, Recipe, Score
+from pbcm_jax.run.kernels import Recipe, Score
 from pbcm_jax.run.sparsity import compress
+
+_SURVEYED = 8  # Points at which the Jacobian's pattern is read.
+_LANES_PER_START, _LANES_PER_PROBE = 16, 64  # About how many points each scores at once.
 
 
 class Fitter:
@@ -34,7 +39,7 @@ class Fitter:
         self, model: Model, design: PyTree, gof: Gof, solver: Solver, backend: str
     ) -> None:
         self.model, self.design, self.gof, self.solver = model, design, gof, solver
-        self.outline = inputs.outline(model, design)
+        self.outline, self.backend = inputs.outline(model, design), backend
         self.recipe = Recipe(static_gof(gof), fit_stamp(model, design, self.outline.data, gof))
         self.size = sum(space.n_coordinates for space in model.params.values())
         self.block = block_size(max(self.outline.n_cells, self.size), backend)
@@ -43,6 +48,7 @@ class Fitter:
         )
         self.capacity = self.block  # Descents per call.
         self.solves_itself = uses_fitter(model, gof)
+        self.reverse_only, self.needs_probes = _traits(model, design, gof, solver)
         self.sprint: Sprint | None = None
         self._describe()
 
@@ -68,21 +74,24 @@ class Fitter:
     def prepare(self, data: PyTree) -> None:
         prepare_all([self], [data])
 
+    @property
+    def lean_forms(self) -> list[Sprint]:
+        """The lean solver on observed and on expected curvature, if it applies."""
+        lean = self.sprint
+        return [lean._replace(use_information=choice) for choice in (False, True)] if lean else []
+
     def survey(self, data: PyTree) -> np.ndarray | None:
-        """Choose starts from the first data set. If the lean solver applies, give its `reach`."""
-        first = rows_of(self._typed(data), slice(1))
-        lean = (
+        """If the lean solver applies, which coordinates reach which cells."""
+        if not (
             isinstance(self.solver, ProjectedNewton)
             and is_cellwise(self.outline.kind, self.gof)
             and all(space.bounded for space in self.model.params.values())
             and self.size > 0
-        )
-        table, self._origin, reach = jax.device_get(
-            kernels.survey(self.model, self.design, rows_of(first, 0), self.recipe, lean)
-        )
-        loss = self.score(rows_of(first, np.zeros(N_STARTS, int)), table.around(self._origin)).loss
-        self._table = table.pick(starts.usable_first(~np.isnan(loss), self.model))
-        return reach
+            and not self.reverse_only
+        ):
+            return None
+        points = self.starts(rows_of(data, slice(1)), np.zeros(1, int), 0, _SURVEYED)[0]
+        return np.asarray(kernels.reach(self.model, self.design, points, self.recipe))
 
     def _typed(self, data: PyTree) -> PyTree:
         """Another model's samples, in the types of this one's."""
@@ -98,13 +107,56 @@ class Fitter:
 
         return jax.tree.map(convert, data, self.outline.data)
 
-    def starts(self, data: PyTree, first: int, count: int) -> np.ndarray:
-        """(data sets, count, coordinates), from start number `first` on."""
-        table = self._table.pick(np.arange(first, first + count) % N_STARTS)
-        if not callable(self.model.start):
-            return np.broadcast_to(table.around(self._origin), (length(data), count, self.size))
-        kernel = functools.partial(kernels.origins, self.model, self.design, recipe=self.recipe)
-        return table.around(in_blocks(kernel, self.block // 8, self._typed(data)))
+    def _run(self, kernel: Callable[..., PyTree], size: int, data: PyTree, *columns: Any) -> PyTree:
+        """A kernel's answer to each task, `size` a call. Arrays begin (data sets, tasks)."""
+        n, count = columns[0].shape[:2]
+        data, flat = self._typed(data), [a.reshape(n * count, *a.shape[2:]) for a in columns]
+        parts = []
+        for first in range(0, n * count, size):
+            rows = np.arange(first, min(first + size, n * count), dtype="int32") // count
+            some = rows_of(data, slice(rows[0], rows[-1] + 1))
+            own = rows_of(flat, slice(first, first + size))
+            some, owners, own = padded((some, rows - rows[0], own), size)
+            tasks = kernels.Tasks(some, owners, own, np.int32(len(rows)))
+            answers = kernel(self.model, self.design, tasks, recipe=self.recipe)
+            parts.append(rows_of(jax.tree.map(np.asarray, answers), slice(len(rows))))
+        return jax.tree.map(lambda a: a.reshape(n, count, *a.shape[1:]), stacked(parts))
+
+    def starts(
+        self,
+        data: PyTree,
+        seeds: np.ndarray,
+        first: int,
+        count: int,
+        library: Library | None = None,
+        best: np.ndarray | None = None,
+        *,
+        patient: bool = False,
+    ) -> np.ndarray:
+        """(data sets, count, coordinates), from number `first` on in each seed's sequence."""
+        n = length(data)
+        if not self.size:
+            return np.zeros((n, count, 0))
+        parents = lanes.parents(lanes.unreached(n, self.size) if best is None else best)
+        columns = (
+            np.broadcast_to(seeds.astype("uint32")[:, None], (n, count)),
+            np.broadcast_to(np.arange(first, first + count, dtype="int32"), (n, count)),
+            np.broadcast_to(parents[:, None], (n, count, self.size)),
+        )
+        kernel = functools.partial(
+            kernels.propose,
+            library=library or Library.of(parents[:0]),
+            patient=np.bool_(patient or not library),  # Without one, no parent is any good.
+            width=max(1, self.lanes // _LANES_PER_START),
+        )
+        return self._run(kernel, self.block // 8, data, *columns)
+
+    def probe(self, data: PyTree, ends: np.ndarray) -> Finding:
+        """What `core.probe` finds around each data set's end."""
+        report = lanes.unpack(ends[:, None])
+        kernel = functools.partial(kernels.probe, width=max(1, self.lanes // _LANES_PER_PROBE))
+        found = self._run(kernel, self.block // 8, data, report.x, report.margin)
+        return rows_of(found, (slice(None), 0))
 
     def own_ends(self, data: PyTree) -> np.ndarray:
         """The answers of the model's own fitter."""
@@ -123,60 +175,14 @@ class Fitter:
             return ends
         steps = sprint.MAX_STEPS if lean else self.solver.scouting_steps
         steps = self.solver.max_steps if long else min(steps, self.solver.max_steps)
-        data, flat = self._typed(data), np.asarray(points, float_dtype()).reshape(n * count, -1)
-        parts = []
-        for first in range(0, n * count, self.capacity):
-            rows = np.arange(first, min(first + self.capacity, n * count), dtype="int32") // count
-            tasks = rows_of(data, slice(rows[0], rows[-1] + 1)), rows - rows[0]
-            ends = kernels.descend(
-                self.model,
-                self.design,
-                lean,
-                *padded((*tasks, flat[first : first + self.capacity]), self.capacity),
-                np.int32(len(rows)),
-                np.int32(steps),
-                recipe=self.recipe,
-                solver=None if lean else self.solver,
-                width=self.lanes,
-            )
-            parts.append(np.asarray(ends)[: len(rows)])
-        return stacked(parts).reshape(n, count, -1)
-
-    def search(
-        self, data: PyTree, first: int, count: int, lean: Sprint | None, enough: int | None = None
-    ) -> np.ndarray:
-        """The best end for each data set, from `count` starts or until `enough` converge to it."""
-        enough = min(enough or count, count)
-        step = max(1, self.block // enough)
-        batches = (rows_of(data, slice(i, i + step)) for i in range(0, length(data), step))
-        best = stacked([self._rounds(batch, first, count, lean, enough) for batch in batches])
-        return best if lean else self.finish(data, best)
-
-    def _rounds(
-        self, data: PyTree, first: int, count: int, lean: Sprint | None, enough: int
-    ) -> np.ndarray:
-        ends = self.descend(data, self.starts(data, first, enough), lean)
-        best, rows = lanes.best_of(ends), np.arange(length(data))
-        while (done := ends.shape[1]) < count:
-            hits = lanes.reaches(ends, best[rows]) & (lanes.unpack(ends).status == Status.CONVERGED)
-            undecided = hits.sum(axis=1) < enough
-            if not undecided.any():
-                break
-            rows, some = rows[undecided], rows_of(data, rows[undecided])
-            points = self.starts(some, first + done, min(max(2, done // 2), count - done))
-            ends = np.concatenate([ends[undecided], self.descend(some, points, lean)], axis=1)
-            best[rows] = lanes.best_of(ends)
-        return best
-
-    def finish(self, data: PyTree, ends: np.ndarray) -> np.ndarray:
-        """`ends`, with the full solver taking unfinished descents on to its limit of steps."""
-        rows = np.flatnonzero(lanes.unfinished(ends))
-        if rows.size:
-            ends, points = ends.copy(), lanes.unpack(ends[rows]).x[:, None]
-            further = self.descend(rows_of(data, rows), points, None, long=True)[:, 0]
-            valid = lanes.unpack(further).status != Status.INFEASIBLE
-            ends[rows[valid]] = further[valid]
-        return ends
+        kernel = functools.partial(
+            kernels.descend_lean if lean else kernels.descend,
+            steps=np.int32(steps),
+            lean=lean,
+            solver=None if lean else self.solver,
+            width=self.lanes,
+        )
+        return self._run(kernel, self.capacity, data, np.asarray(points, float_dtype()))
 
     def score(self, data: PyTree, x: np.ndarray) -> Score:
         kernel = functools.partial(kernels.score, self.model, self.design, recipe=self.recipe)
@@ -209,6 +215,19 @@ class Fitter:
                 inputs.refuse_faults(rows_of(faults, row), rows_of(batch, row), name)
 
 
+def _traits(model: Model, design: PyTree, gof: Gof, solver: Solver) -> tuple[bool, bool]:
+    """Whether the loss has only reverse-mode derivatives, and whether its fits need probes."""
+    found = []
+
+    def inspect(model: Model, design: PyTree) -> None:
+        objective = Objective(model, design, gof)
+        needed = objective.coordinates.size > 0 and is_needed(objective.program, solver)
+        found.append((objective.program.reverse_only, needed))
+
+    jax.eval_shape(inspect, model, design)
+    return found[0]
+
+
 def prepare_all(fitters: Sequence[Fitter], batches: Sequence[PyTree]) -> None:
     """Ready one model's fitters, each from its first data set.
 
@@ -221,4 +240,7 @@ def prepare_all(fitters: Sequence[Fitter], batches: Sequence[PyTree]) -> None:
     patterns = {recipe: compress(reach) for recipe, reach in reaches.items()}
     for fitter in fitters:
         if fitter.recipe in patterns:
-            fitter.sprint = Sprint(fitter.solver.tolerance, True, patterns[fitter.recipe])
+            solver = fitter.solver
+            fitter.sprint = Sprint(
+                solver.tolerance, solver.resolution, True, patterns[fitter.recipe]
+            )

@@ -11,15 +11,18 @@ from jax import Array
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.coordinates import Coordinates
 from pbcm_jax.core.discrete import Binomial, Multinomial
 from pbcm_jax.core.model import Params
 from pbcm_jax.core.stamp import digest, stamp
 from pbcm_jax.core.tree import Static
+from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.batch import fit_batch
 from pbcm_jax.run.blocks import in_blocks, rows_of
 from pbcm_jax.run.effort import Plan
 from pbcm_jax.run.fitter import Fitter
+from pbcm_jax.run.observed import observe
 from pbcm_jax.run.simulator import RESAMPLE, Drawn, Simulator, Stream, as_keys, sample_each
 
 
@@ -79,6 +82,21 @@ class FromData:
         if fitter.gof != "nll" and fitter.size:
             _refuse_unseen(fitter, self.simulators[name], self.data, stream)
 
+    def adopt(self, name: str, fit: Fit) -> None:
+        """Generate from this fit to the real data or, if they are impossible, the closest one."""
+        if fit.status == Status.IMPOSSIBLE:
+            fitter, batch = self.fitters[name], rows_of(self.data, None)
+            if fitter.size and fitter.blank is None:
+                raise ValueError(
+                    f"The data are impossible under model {name!r}, so it loses outright, and has "
+                    "no fit to generate from. Use uninformed(..., data=data)."
+                )
+            if fitter.size:
+                fitter = Fitter(fitter.model, fitter.design, "rmsd", fitter.solver, fitter.backend)
+                fitter.prepare(batch)
+                self.fitters[name], fit = fitter, observe(fitter, batch).fit
+        self.estimates[name] = fit.params
+
     def _estimate(self, name: str, count: int) -> Params:
         params = self.estimates[name]
         return {
@@ -101,13 +119,11 @@ class FromData:
         fitter, estimate = self.fitters[name], self._estimate(name, len(index))
         if self.mode == "none" or not fitter.size:
             return Drawn(estimate)
-        unaudited = np.zeros(len(index), bool)
-        fits = fit_batch(
-            fitter, self.plans[name], self.resample(name, stream, index), "", unaudited, 0
-        )
+        fits = fit_batch(fitter, self.plans[name], self.resample(name, stream, index), index)
         for key, values in fits.params.items():
             # The replicate counts as failed, but its data must still be valid.
             values[~np.isfinite(fits.gof)] = estimate[key][0]
+        fits.status[fits.status == Status.IMPOSSIBLE] = Status.INFEASIBLE
         return Drawn(fits.params, status=fits.status)
 
 
@@ -126,14 +142,14 @@ def _observed_counts(distribution: Any, data: Array) -> Any:
     return type(distribution)(distribution.n, distribution.comparable(data)[0])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled(static_argnums=(0, 1))
 def _resample(function: Static, stamp: str, design: PyTree, data: PyTree, keys: Array) -> PyTree:
     return jax.vmap(lambda key: function.value(key, design, data))(as_keys(keys))
 
 
 def _refuse_unseen(fitter: Fitter, simulator: Simulator, data: PyTree, stream: Stream) -> None:
     """Raise for a free parameter that changes the simulated data but never the GOF."""
-    points = fitter.starts(rows_of(data, None), 0, 17)[0]
+    points = fitter.starts(rows_of(data, None), np.zeros(1, int), 0, 17)[0]
     base, n = points[:-1], len(points) - 1
     batch, same_draws = rows_of(rows_of(data, None), np.zeros(n, int)), np.zeros(n, int)
     before = fitter.score(batch, base)

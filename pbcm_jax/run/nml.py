@@ -18,6 +18,7 @@ from pbcm_jax.core.discrete import Binomial, Categorical, Multinomial
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.posterior import log_marginals, simulate_at
 from pbcm_jax.core.priors import volume_of
+from pbcm_jax.core.stamp import Closure, run
 from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.blocks import in_blocks, rows_of, stacked
 from pbcm_jax.run.fit_many import fit_many
@@ -42,7 +43,9 @@ def all_datasets(model: Model, design: PyTree) -> np.ndarray | None:
     outline = inputs.outline(model, design)
     if outline.kind not in (Binomial, Multinomial, Categorical):
         return None
-    blank = model.distribution(inputs.blank_params(model), design)
+    # Compiled, since a model may check its arguments, and these parameters mean nothing.
+    arguments = inputs.blank_params(model), design
+    blank = run(Closure(model.distribution, *arguments), *arguments)
     trials = np.asarray(blank.n, float).ravel()
     if not np.all(np.isfinite(trials) & (trials >= 0) & (trials == trials.round())):
         raise ValueError(

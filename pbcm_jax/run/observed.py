@@ -1,6 +1,5 @@
 """Fitting the real data set."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,12 +11,12 @@ from jax import Array
 from pbcm_jax.analysis.record import Observation
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions import Distribution, Normal
 from pbcm_jax.core.model import Model, Params
-from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.batch import fits_at
+from pbcm_jax.outcome import Fit, Status, is_answer
+from pbcm_jax.run.batch import thorough_fits
 from pbcm_jax.run.blocks import rows_of
-from pbcm_jax.run.effort import thorough_search
 from pbcm_jax.run.fitter import Fitter
 
 
@@ -39,10 +38,10 @@ class Observed(NamedTuple):
 
 def observe(fitter: Fitter, batch: PyTree) -> Observed:
     """The fit to a batch of one data set. A failed fit is an error."""
-    found = rows_of(fits_at(fitter, batch, thorough_search(fitter, batch)), 0)
+    found = rows_of(thorough_fits(fitter, batch), 0)
     params = {name: found.params[name] for name in fitter.model.params}
     fit = Fit(params, float(found.gof), Status(int(found.status)))
-    if not fit.ok:
+    if not is_answer(fit.status):
         # NaN in a design may be padding that the model ignores, so it is only a suspect.
         suspects = "".join(
             f" design{jax.tree_util.keystr(path)} has missing values."
@@ -67,7 +66,7 @@ def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observati
     )
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@compiled(static_argnums=4)
 def _on_one_scale(
     model: Model, design: PyTree, params: Params, data: PyTree, stamp: str
 ) -> tuple[Array, Array] | None:

@@ -64,6 +64,8 @@ def prepare(studies: Sequence[Study], workers: Workers) -> None:
             study.plans[name] = chosen
 
     list(workers.map(plan, names))
+    for study in studies:
+        study.pilot_starts = study.starts
 
 
 def _prepare_sources(studies: Sequence[Study], name: str, index: np.ndarray) -> None:
@@ -73,14 +75,16 @@ def _prepare_sources(studies: Sequence[Study], name: str, index: np.ndarray) -> 
         source, stream = study.source, study.stream._replace(pilot=True)
         source.prepare(name, stream)
         if isinstance(source, FromData) and study.observation:
-            source.estimates[name] = study.observation.fits[name].params
+            source.adopt(name, study.observation.fits[name])
             if source.mode != "none":
                 sources.append(source)
                 pilots.append(
-                    Pilot(study.fitters[name], {"": source.resample(name, stream, index)})
+                    Pilot(source.fitters[name], {"": source.resample(name, stream, index)})
                 )
-    for source, plan in zip(sources, make_plans(pilots) if pilots else [], strict=True):
-        source.plans[name] = plan
+    for gof in dict.fromkeys(pilot.fitter.recipe.gof for pilot in pilots):
+        alike = [i for i, pilot in enumerate(pilots) if pilot.fitter.recipe.gof == gof]
+        for i, plan in zip(alike, make_plans([pilots[i] for i in alike]), strict=True):
+            sources[i].plans[name] = plan
 
 
 def _pilot_data(study: Study, name: str, index: np.ndarray) -> tuple[PyTree, float]:
@@ -88,7 +92,7 @@ def _pilot_data(study: Study, name: str, index: np.ndarray) -> tuple[PyTree, flo
     stream, fitter = study.stream._replace(pilot=True), study.fitters[name]
     params = study.source.draw(name, stream, index).params
     data, truth = study.source.simulators[name].simulate(stream, index, params)
-    gof = fitter.score(data, truth).gof + fitter.baseline(data)
+    gof = fitter.score(data, truth).gof  # Without the baseline, which is added in float64.
     if not np.isfinite(gof).any():
         raise ValueError(
             f"Model {name!r} has no finite GOF for its own data at the parameters that "

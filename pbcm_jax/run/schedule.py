@@ -16,6 +16,7 @@ from pbcm_jax.run.study import Study, columns
 from pbcm_jax.run.workers import Workers, progress_bar
 
 _MOST_REPLICATES = 2**32
+_MOST_FINDINGS = 64  # Of one pass's audits. Every saved part holds them in its settings.
 
 
 def as_replicates(m: Any) -> range:
@@ -66,13 +67,13 @@ class Schedule:
             bar.set_description("Compiling and piloting")
             prepare(studies, self.workers)
             for study, checkpoint in zip(studies, saved, strict=True):
-                study.raise_effort(checkpoint.starts if checkpoint else {})
+                study.raise_effort(checkpoint.effort if checkpoint else {})
             bar.set_description("Fitting")
             while True:
                 bar.reset()
                 ledgers = [_Ledger(*each, index) for each in zip(studies, saved, strict=True)]
                 self._fill(ledgers, bar)
-                if not _raise_effort(ledgers):
+                if not _raise_effort(ledgers, self.workers):
                     return [ledger.record for ledger in ledgers]
                 del ledgers  # Frees one pass before the next is allocated.
                 bar.set_description("Refitting with more starts")
@@ -100,7 +101,8 @@ class Schedule:
             missing = ledger.restore()
             bar.update(len(ledger.record.replicates) - len(missing))
             block = min(fitter.block for fitter in ledger.study.fitters.values())
-            work = min(block, 8 * block // sum(ledger.study.starts.values()))
+            # Audits and retries of a few rows cost the same as those of a few dozen.
+            work = min(4 * block, 8 * block // sum(ledger.study.starts.values()))
             size = self.chunk_size or (work if len(ledgers) >= workers.threads else None)
             # A job's entries number the study as well as the replicate.
             jobs += chunked(missing + number * _MOST_REPLICATES, size, work, workers)
@@ -119,15 +121,23 @@ class Schedule:
                 ledger.save()
 
 
-def _raise_effort(ledgers: Sequence["_Ledger"]) -> bool:
+def _raise_effort(ledgers: Sequence["_Ledger"], workers: Workers) -> bool:
     """Act on each study's audit and on the group's, and say whether any plan changed."""
     flags = [ledger.record.flags for ledger in ledgers]
     pooled = flags[0] if len(flags) == 1 else np.concatenate(flags, axis=1)
     shared = ledgers[0].study.effort_wanted(pooled)
-    changed = [
-        ledger.study.raise_effort(shared | ledger.study.effort_wanted(own))
-        for ledger, own in zip(ledgers, flags, strict=True)
-    ]
+    wanted = [shared | ledger.study.effort_wanted(ledger.record.flags) for ledger in ledgers]
+
+    def findings(name: str) -> list[Sequence[float]]:
+        optima = [x for ledger in ledgers for x in ledger.study.findings(ledger.record, name)]
+        return optima[:: 1 + len(optima) // _MOST_FINDINGS]
+
+    names = sorted({name for starts in wanted for name in starts})
+    found = dict(zip(names, workers.map(findings, names), strict=True))
+    changed = []
+    for study, starts in zip((ledger.study for ledger in ledgers), wanted, strict=True):
+        hints = {name: [*study.plans[name].hints, *found[name]] for name in starts}
+        changed.append(study.raise_effort({name: (starts[name], hints[name]) for name in starts}))
     return any(changed)
 
 

@@ -15,12 +15,13 @@ from jax import Array
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import FAST_CODE, compiled
 from pbcm_jax.core.coordinates import Coordinates
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.model import Model, Params
 from pbcm_jax.core.priors import MOST_REJECTIONS, Prior, infeasible_prior, sampling_stamp
 from pbcm_jax.core.replicate import stream_number
-from pbcm_jax.run.blocks import block_size, in_blocks, wide_jit
+from pbcm_jax.run.blocks import block_size, in_blocks
 
 PARAMETERS, DATA, RESAMPLE = range(3)
 
@@ -103,14 +104,14 @@ class Simulator:
         return data, x
 
 
-@functools.partial(jax.jit, static_argnames="stamp")
+@compiled(static_argnames="stamp")
 def _draw(
     model: Model, design: PyTree, prior: Prior, keys: Array, stamp: str
 ) -> tuple[Params, Array]:
     return jax.vmap(lambda key: prior.sample(key, model, design))(as_keys(keys))
 
 
-@functools.partial(jax.jit, static_argnames="stamp")
+@compiled(static_argnames="stamp")
 def _simulate(
     model: Model, design: PyTree, keys: Array, params: Params, stamp: str
 ) -> tuple[PyTree, Array, dict[str, Array]]:
@@ -129,7 +130,7 @@ def _simulate(
     return jax.vmap(simulate)(as_keys(keys), params)
 
 
-@wide_jit
+@jax.jit(compiler_options=FAST_CODE)
 def sample_each(distributions: Distribution, keys: Array) -> Array:
     return jax.vmap(lambda distribution, key: distribution.sample(key))(
         distributions, as_keys(keys)

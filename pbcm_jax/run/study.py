@@ -2,7 +2,7 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,16 +12,27 @@ from pbcm_jax.analysis.record import Flag, Observation, Record
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
 from pbcm_jax.core.gradient import ProjectedGradient
 from pbcm_jax.core.model import Model
+from pbcm_jax.core.replicate import stream_number
 from pbcm_jax.core.stamp import digest, stamp
 from pbcm_jax.outcome import Status
-from pbcm_jax.run.batch import fit_batch, is_audited, miss_tolerance, needs_more_effort
+from pbcm_jax.run.batch import (
+    MOST_HINTS,
+    Fits,
+    corrected,
+    fit_batch,
+    is_audited,
+    miss_tolerance,
+    needs_more_effort,
+)
 from pbcm_jax.run.blocks import length
-from pbcm_jax.run.effort import Plan
+from pbcm_jax.run.effort import Hints, Plan
 from pbcm_jax.run.fitter import Fitter
 from pbcm_jax.run.from_data import FromData
 from pbcm_jax.run.from_priors import FromPriors
-from pbcm_jax.run.simulator import Stream
+from pbcm_jax.run.simulator import Drawn, Stream
 from pbcm_jax.version import __version__
+
+_COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
 
 
 class Study:
@@ -43,6 +54,7 @@ class Study:
         self.design, self.gof, self.solver = fitters[0].design, fitters[0].gof, fitters[0].solver
         self.observation: Observation | None = None
         self.plans: dict[str, Plan] = {}
+        self.pilot_starts: dict[str, int] = {}
         self.identity = {
             "precision": str(float_dtype()),
             "software": f"pbcm_jax {_version('pbcm_jax')}, jax {jax.__version__}",
@@ -64,22 +76,22 @@ class Study:
 
     def set_tolerances(self, typical_gof: float) -> None:
         unit = 1 if self.gof == "nll" else typical_gof
-        self.tie_tolerance = self.solver.resolution * unit + 16 * epsilon() * typical_gof
+        self.tie_tolerance = self.solver.resolution * unit + 8 * epsilon() * typical_gof
         self.miss_tolerance = max(
             miss_tolerance(self.gof == "nll", typical_gof), self.tie_tolerance
         )
 
-    def raise_effort(self, starts: dict[str, int]) -> bool:
-        """Give models at least these numbers of starts, and say whether that changed anything."""
+    def raise_effort(self, wanted: Mapping[str, tuple[int, Hints]]) -> bool:
+        """Give models at least these starts, with these hints. Say whether anything changed."""
         before = self.starts
-        for name, count in starts.items():
-            self.plans[name] = self.plans[name].raised_to(count)
+        for name, (count, hints) in wanted.items():
+            self.plans[name] = self.plans[name].raised_to(count, hints)
             if (
                 isinstance(self.source, FromData)
                 and name in self.source.plans
                 and count > before[name]
             ):
-                self.source.plans[name] = self.source.plans[name].raised_to(count)
+                self.source.plans[name] = self.source.plans[name].raised_to(count, hints)
         return self.starts != before
 
     @property
@@ -94,31 +106,65 @@ class Study:
             if not self.solver.starts and needs_more_effort(flags[:, :, f], own_data=flags[f, :, f])
         }
 
+    def findings(self, record: Record, name: str) -> Hints:
+        """Some of the optima of this model that the search missed and a check found."""
+        found = corrected(record.flags[:, :, self.names.index(name)])
+        hints: list[Sequence[float]] = []
+        # They are fitted again, since a record need not keep parameters.
+        for source, rows in sorted(zip(self.names, found, strict=True), key=lambda pair: pair[0]):
+            if (index := record.replicates[rows][:MOST_HINTS]).size:
+                hints += self._cross_fits(source, index, [name])[1][name].x.tolist()
+        return hints
+
+    def _cross_fits(
+        self, source: str, index: np.ndarray, names: Sequence[str]
+    ) -> tuple[Drawn, dict[str, Fits]]:
+        """These replicates of one model, and the fits of the named models to them."""
+        drawn, generator = self.source.draw(source, self.stream, index), self.fitters[source]
+        data, truth = self.source.simulators[source].simulate(self.stream, index, drawn.params)
+        baseline, fits = generator.baseline(data), {}
+        for name in names:
+            fitter = self.fitters[name]
+            alike = fitter.has_baseline_of(generator)
+            fits[name] = fit_batch(
+                fitter,
+                self.plans[name],
+                data,
+                index + stream_number(source),
+                source,
+                audited=is_audited(index, self.group_size),
+                tolerance=self.miss_tolerance,
+                truth=truth if name == source else None,
+                baseline=baseline if alike else None,
+            )
+        return drawn, fits
+
     def compute(self, index: np.ndarray) -> list[np.ndarray]:
         """These replicates, as the `columns` of a record."""
-        record, audited = (
-            Record(**self._arrays(index), tie_tolerance=0, settings={}),
-            is_audited(index, self.group_size),
-        )
+        record = Record(**self._arrays(index), tie_tolerance=0, settings={})
         for g, source in enumerate(self.names):
-            drawn = self.source.draw(source, self.stream, index)
-            data, truth = self.source.simulators[source].simulate(self.stream, index, drawn.params)
+            drawn, by_model = self._cross_fits(source, index, self.names)
             if record.rejected is not None:
                 record.rejected[g] = drawn.rejected
             if record.generating:
                 _fill(record.generating[source], drawn.params)
-            baseline = self.fitters[source].baseline(data)
-            for f, (name, fitter) in enumerate(self.fitters.items()):
-                own = truth if f == g else None
-                shared = baseline if fitter.has_baseline_of(self.fitters[source]) else None
-                plan, tolerance = self.plans[name], self.miss_tolerance
-                fits = fit_batch(fitter, plan, data, source, audited, tolerance, own, shared)
-                spoilt = drawn.status != Status.CONVERGED
+            spoilt = drawn.status != Status.CONVERGED
+            for f, (name, fits) in enumerate(by_model.items()):
                 record.gof[g, :, f] = fits.gof
                 record.status[g, :, f] = np.where(spoilt, drawn.status, fits.status)
                 record.flags[g, :, f] = fits.flags | (spoilt * np.uint8(Flag.SOURCE_FAILED))
                 if record.fitted:
                     _fill(record.fitted[source][name], fits.params)
+        if (
+            self.gof == "nll"
+            and self.tie_tolerance > self.solver.resolution + _COARSEST_TIE
+            and epsilon() > 1e-10
+        ):
+            # Sharing a win over so wide a tie would credit a nested model with wins it cannot have.
+            with np.errstate(invalid="ignore"):
+                gaps = np.abs(record.gof[..., None] - record.gof[..., None, :])
+            tied = np.count_nonzero(gaps <= self.tie_tolerance, axis=-1) > 1
+            record.status[tied & (record.status == Status.CONVERGED)] = Status.PRECISION
         return columns(record)
 
     def _arrays(self, index: np.ndarray) -> dict[str, Any]:
@@ -157,6 +203,8 @@ class Study:
             "device": self.device,
             "versions": {name: _version(name) for name in ("pbcm_jax", "jax", "jaxlib", "numpy")},
             "starts": self.starts,
+            "pilot_starts": self.pilot_starts,
+            "hints": {name: list(self.plans[name].hints) for name in self.names},
             "audit_starts": {name: self.plans[name].audit_starts for name in self.names},
             "miss_tolerance": self.miss_tolerance,
             "bounds": {model.name: _bounds(model) for model in models},

@@ -92,9 +92,9 @@ def test_foreign_newer_and_missing_files(tmp_path, monkeypatch):
     with pytest.raises(DamagedFile, match="not a result saved by pbcm_jax"):
         load(tmp_path / "other.npz")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 2)
+        patch.setattr(storage, "VERSION", 3)
         write(full_record(), tmp_path / "new.npz")
-    with pytest.raises(ValueError, match="version 2.*Upgrade") as caught:
+    with pytest.raises(ValueError, match="version 3.*Upgrade") as caught:
         load(tmp_path / "new.npz")
     assert not isinstance(caught.value, DamagedFile)  # A checkpoint must not discard it.
     with pytest.raises(FileNotFoundError):
@@ -109,7 +109,7 @@ def test_the_header_is_plain_json(tmp_path):
     write(full_record(), tmp_path / "r.npz")
     with zipfile.ZipFile(tmp_path / "r.npz") as archive, archive.open("header.npy") as member:
         header = json.loads(np.load(member).tobytes())
-    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 1, ["A", "B"])
+    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 2, ["A", "B"])
 
 
 def test_interleaved_shards_join_in_any_order(tmp_path):

@@ -133,6 +133,7 @@ def rasch(p, design):
     return pbcm.Binomial(design["n"], jax.nn.sigmoid(p["ability"][:, None] - p["difficulty"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [None, optax.sgd(2e-4, momentum=0.9)], ids=["adam", "sgd"])
 def test_projected_gradient_fits_hundreds_of_parameters(optimizer):
     people, items = 288, 12

@@ -31,6 +31,7 @@ def loss(weights, counts=COUNTS):
     return jnp.where(fit.ok, fit.gof + fit.params["a"] ** 2, 0)
 
 
+@pytest.mark.slow
 def test_an_eager_training_loop_compiles_once_and_keeps_nothing(float32, caplog):
     def step(weights):
         loss(weights)

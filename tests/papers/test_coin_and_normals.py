@@ -29,6 +29,7 @@ def test_informed_by_60_heads_a_coin_is_unfair_from_58():
     assert_agrees(result.confusion("optimal").accuracy, "0.7587", None)
 
 
+@pytest.mark.slow
 def test_nested_normals():
     noise = stats.zscore(np.random.default_rng(0).normal(size=100))
     pair, m = [models.unit_normal(), models.normal()], 20_000

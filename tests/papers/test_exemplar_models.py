@@ -66,6 +66,7 @@ FAMILIES = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @FAMILIES
 def test_kruschke_1993(shared, family, gammas):
     design = pd.read_csv(shared / "kruschke1993" / "stimuli.csv").assign(trained=1, n=8)
@@ -84,6 +85,7 @@ def test_shin_and_nosofsky_1992(shared, file, dimensions, family, gammas):
     assert_best(family(dimensions, metric="euclidean"), design, [chose_first], 2, gammas, starts=20)
 
 
+@pytest.mark.slow
 def test_the_landscape_of_nested_models():
     pair = [models.gcm(2), models.gcm_gamma(2)]
     result = pbcm.uninformed(0, pair, GRID, m=2000, progress=False)

@@ -48,6 +48,7 @@ assert used == set(jax.devices())
     assert_identical(result, on_one_cpu())
 
 
+@pytest.mark.slow
 def test_two_hosts_give_the_result_of_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -98,7 +99,7 @@ def test_a_replicate_lowers_for_cuda(precision):
     assert "stablehlo.while" in lowered_for_cuda(one, jax.random.key(0))
 
 
-@pytest.mark.parametrize("descent", [Sprint(1e-9, False, None), pbcm.ProjectedGradient()])
+@pytest.mark.parametrize("descent", [Sprint(1e-9, 1e-6, False, None), pbcm.ProjectedGradient()])
 def test_the_batched_solvers_lower_for_cuda_at_its_own_width(descent):
     width = lanes.lane_count(6, 2, "gpu")
     design = {"t": np.array(LAGS["t"], float), "n": 100.0}

@@ -38,3 +38,27 @@ def test_a_run_overrules_a_fitter_that_misses_the_optimum():
 def test_a_fitter_must_give_every_parameter():
     with pytest.raises(ValueError, match="fitter's answer .* no value for 'mu'"):
         pbcm.fit(pbcm.Model(shifted, SPACE, fitter=lambda design, data: {}), {}, DATA[0])
+
+
+def test_a_single_fit_overrules_it_too():
+    wrong = pbcm.Model(shifted, SPACE, fitter=lambda design, data: {"mu": data.mean() / 2})
+    fit = pbcm.fit(wrong, {}, DATA[0])
+    assert fit.ok
+    assert fit.params["mu"] == pytest.approx(DATA[0].mean(), abs=1e-4)
+
+
+def test_a_fitter_stands_where_the_gradient_is_no_guide():
+    def step(p, design):
+        return pbcm.Normal(jnp.arange(9) > p["at"], 0.3)
+
+    def every_place(design, data):
+        places = jnp.arange(9) + 0.5
+        return {
+            "at": places[jnp.argmin(((jnp.arange(9) > places[:, None]) - data) ** 2 @ jnp.ones(9))]
+        }
+
+    model = pbcm.Model(step, {"at": pbcm.Interval(0, 9)}, fitter=every_place)
+    datasets = (np.arange(9) > 4) + 0.1 * DATA[:40]
+    for fit in pbcm.fit(model, {}, datasets[0]), pbcm.fit_many(model, {}, datasets, progress=False):
+        assert np.all(fit.ok)
+        assert np.all(fit.params["at"] == 4.5)

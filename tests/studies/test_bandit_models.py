@@ -123,6 +123,7 @@ def check_against_scipy(model, table, people, tolerance):
     assert np.median(np.abs(fits.gof - best)) < tolerance
 
 
+@pytest.mark.slow
 def test_real_learners_get_scipys_fits_in_float32(gershman, float32):
     table, people = gershman
     some = {who: people[who] for who in range(1, 6)}

@@ -10,6 +10,7 @@ from scipy import stats
 import pbcm_jax as pbcm
 
 DESIGN = {"x": np.zeros(40)}
+TOTALS = np.array([5, 7])
 
 
 def exponential(p, design):
@@ -102,6 +103,9 @@ def test_counts_out_of_n_are_the_built_in_kind():
         (lambda: dist.BetaBinomial(2.0, 3.0, jnp.array([5, 7])).to_event(1), 12),
         (lambda: dist.NegativeBinomialProbs(9.0, jnp.full(3, 0.5)), 3),
         (lambda: dist.Normal().expand([4]).mask(jnp.array([True, False, True, True])), 3),
+        (lambda: dist.ZeroInflatedDistribution(dist.Binomial(TOTALS, 0.5), gate=0.1), 12),
+        (lambda: dist.DirichletMultinomial(jnp.ones(3), TOTALS), 12),
+        (lambda: dist.Binomial(TOTALS, 0.5).mask(np.array([False, True])).to_event(1), 7),
         (lambda: dist.MultivariateNormal(jnp.zeros((5, 2)), jnp.eye(2)), 10),
     ],
 )
@@ -118,3 +122,44 @@ def test_a_masked_cell_may_be_missing():
     fit = pbcm.fit(model, {"seen": [True, False, True]}, [1.0, np.nan, 2.0])
     assert fit.ok
     assert fit.params["mean"] == pytest.approx(1.5, abs=1e-4)
+
+
+@pytest.mark.parametrize("dimensions", [0, 1])
+def test_rmsd_leaves_out_masked_cells(dimensions):
+    def partly_seen(p, seen):
+        return dist.Normal(p["mean"], 1.0).expand([4]).mask(seen).to_event(dimensions)
+
+    model = pbcm.Model(partly_seen, {"mean": pbcm.Interval(-50, 50)})
+    fit = pbcm.fit(model, [True, True, True, False], [1, 2, 3, -99], gof="rmsd")
+    assert fit.ok
+    assert (fit.params["mean"], fit.gof) == pytest.approx((2, np.sqrt(2 / 3)), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dist.Binomial(TOTALS, 0.5).to_event(1),
+        lambda: dist.Binomial(TOTALS, 0.5).mask(np.array([True, True])),
+        lambda: dist.BetaBinomial(2.0, 2.0, TOTALS),
+    ],
+)
+def test_rmsd_of_counts_out_of_n_is_in_proportions(make):
+    fit = pbcm.fit(pbcm.Model(lambda p, design: make(), {}), {}, [4, 7], gof="rmsd")
+    assert fit.gof == pytest.approx(np.sqrt((0.3**2 + 0.5**2) / 2))
+
+
+@pytest.mark.parametrize("make", [dist.Uniform, lambda a, b: dist.TruncatedNormal(low=a, high=b)])
+def test_bounds_in_the_wrong_order_are_infeasible(make):
+    space = dict.fromkeys("ab", pbcm.Interval(0, 3))
+    model = pbcm.Model(lambda p, design: make(p["a"], p["b"]).expand([3]), space)
+    with pytest.raises(ValueError, match="infeasible"):
+        pbcm.simulate(0, model, {"a": 2, "b": 1}, {})
+
+
+def test_nml_of_a_model_that_is_undefined_outside_its_spaces():
+    space = dict.fromkeys("ab", pbcm.Interval(0.1, 1))
+    model = pbcm.Model(lambda p, n: dist.Binomial(n, p["a"] / (p["a"] + p["b"])), space)
+    k = np.arange(11)
+    exact = np.log(stats.binom.pmf(k, 10, np.clip(k / 10, 1 / 11, 10 / 11)).sum())
+    found = pbcm.complexity(0, model, 10, method="nml", progress=False)
+    assert found.value == pytest.approx(exact, abs=1e-6)

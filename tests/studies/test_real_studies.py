@@ -11,6 +11,7 @@ from scipy import optimize
 import pbcm_jax as pbcm
 
 
+@pytest.mark.slow
 def test_five_listeners_from_the_file_to_verdicts_and_a_figure(shared, tmp_path):
     table = pd.read_csv(shared / "audiovisual_5x5_dtu" / "counts.csv")
     people = pbcm.from_table(

@@ -1,0 +1,232 @@
+"""What a model's operations reveal that its values do not: rounding error, and support edges."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend import core
+
+from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
+
+HOPELESS = 1e8  # A loss this large is how many people write "impossible".
+_ROUNDED = {
+    *("add", "sub", "mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "cumsum"),
+    *("exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "atan", "erf", "erfc"),
+    *("lgamma", "digamma", "igamma", "igammac", "custom_jvp_call"),
+}
+_SUMS = {"dot_general", "reduce_sum"}  # These round each of their terms.
+_OPAQUE = {"scan", "while", "custom_vjp_call"}
+_COMPARISONS = {"lt": -1, "le": -1, "gt": 1, "ge": 1}
+_STEPPED = {"floor", "ceil", "round", "sign", "rem", "argmax", "argmin", "sort", "top_k"}
+_STEPPED |= {"stop_gradient", "reduce_precision", "bitcast_convert_type", "le_to", "lt_to"}
+_ROUNDING_SAMPLES = 4  # A program keeps its samples, so all must not be near zero by chance.
+
+
+class _Step(NamedTuple):
+    equation: Any
+    inputs: list[int]
+    outputs: list[int]
+    varies: bool  # With the parameters.
+
+
+class Program:
+    """`fn(params, data) -> array` as a list of steps that read and write numbered slots."""
+
+    def __init__(self, fn: Callable[[PyTree, PyTree], Array], params: PyTree, data: PyTree) -> None:
+        self._traced = jax.make_jaxpr(lambda params, data: fn(params, data))(params, data)
+        self._slots: list[Any] = [None] * len(jax.tree.leaves((params, data)))
+        self._varying = set(range(len(jax.tree.leaves(params))))
+        self._steps: list[_Step] = []
+        (self._result,) = self._inline(self._traced, list(range(len(self._slots))))
+        varying = equations([step.equation for step in self._steps if step.varies])
+        self._names = {equation.primitive.name for equation in varying}
+
+    def _add(self, value: Any = None) -> int:
+        self._slots.append(value)
+        return len(self._slots) - 1
+
+    def _inline(self, traced: Any, arguments: list[int]) -> list[int]:
+        slot = dict(zip(traced.jaxpr.invars, arguments, strict=True))
+        slot |= zip(traced.jaxpr.constvars, map(self._add, traced.consts), strict=True)
+
+        def find(atom: Any) -> int:
+            return self._add(atom.val) if isinstance(atom, core.Literal) else slot[atom]
+
+        for equation in traced.eqns:
+            name, inputs = equation.primitive.name, list(map(find, equation.invars))
+            if name == "jit":
+                outputs = self._inline(equation.params["jaxpr"], inputs)
+            else:
+                outputs = [self._add() for _ in equation.outvars]
+                varies = name != "stop_gradient" and not self._varying.isdisjoint(inputs)
+                self._varying.update(outputs * varies)
+                self._steps.append(_Step(equation, inputs, outputs, varies))
+            slot |= zip(equation.outvars, outputs, strict=True)
+        return list(map(find, traced.jaxpr.outvars))
+
+    def _run(self, params: PyTree, data: PyTree, apply: Callable[..., Any]) -> list[Any]:
+        arguments = jax.tree.leaves((params, data))
+        slots = [*arguments, *self._slots[len(arguments) :]]
+        for step in self._steps:
+            for slot, value in zip(
+                step.outputs, apply(step, [slots[i] for i in step.inputs]), strict=True
+            ):
+                slots[slot] = value
+        return slots
+
+    @property
+    def arrays(self) -> list[Any]:
+        """The arrays that the function reads besides its arguments."""
+        return list(self._traced.consts)
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether its cost can depend on the parameters, as an adaptive ODE solver's does."""
+        return "while" in self._names
+
+    @property
+    def reverse_only(self) -> bool:
+        """Whether some of it has no forward-mode derivative."""
+        return "custom_vjp_call" in self._names
+
+    @property
+    def continuous(self) -> bool:
+        """Whether it surely has no jumps, and its derivative is that of its values."""
+        reached = [s.equation for s in self._steps if not self._varying.isdisjoint(s.inputs)]
+        return not any(map(_may_mislead, equations(reached)))
+
+    def rounding_errors(self, params: PyTree, data: PyTree) -> Array:
+        """Samples of the result's rounding error, along a new first axis.
+
+        Each operation's result is perturbed by about its rounding, and the effects are followed
+        to first order, so cancellation shows at its true size. A loop counts as one operation.
+        """
+        rng = np.random.default_rng(0)
+
+        def perturbed(amounts: Array) -> Array:
+            def blur(value: Any) -> Any:
+                if not jnp.issubdtype(kind := jnp.result_type(value), jnp.floating):
+                    return value
+                errors = rng.uniform(-0.5, 0.5, (_ROUNDING_SAMPLES, *jnp.shape(value)))
+                errors *= jnp.finfo(kind).eps
+                factor = 1 + sum(a * e for a, e in zip(amounts, errors, strict=True))
+                return value * jnp.asarray(factor, kind)
+
+            def apply(step: _Step, inputs: list[Any]) -> list[Any]:
+                name = step.equation.primitive.name if step.varies else ""
+                if name in _SUMS:
+                    return _apply(step, list(map(blur, inputs)))
+                opaque = name and any(
+                    e.primitive.name in _OPAQUE for e in equations([step.equation])
+                )
+                outputs = _apply(step, jax.lax.stop_gradient(inputs) if opaque else inputs)
+                return list(map(blur, outputs)) if opaque or name in _ROUNDED else outputs
+
+            return self._run(params, data, apply)[self._result]
+
+        errors = jnp.moveaxis(jax.jacfwd(perturbed)(jnp.zeros(_ROUNDING_SAMPLES)), -1, 0)
+        return jnp.where(jnp.isfinite(errors), errors, 0)
+
+    @functools.cached_property
+    def edges(self) -> list[tuple[int, bool]]:
+        """The comparisons, by step, with the outcome that makes the result infinite or NaN.
+
+        `where(y < shift, -inf, ...)` has one. They are found by supposing each outcome in turn,
+        and following what is then certain. Those inside a loop are not seen.
+        """
+        # For each slot: what one of its entries is, by supposition, or under none.
+        known: list[dict[Any, float]] = [
+            {None: float(value)} if isinstance(value, int | float | np.generic) else {}
+            for value in map(_scalar, self._slots)
+        ]
+        for number, step in enumerate(self._steps):
+            name, inputs = step.equation.primitive.name, [known[i] for i in step.inputs]
+            if name in _COMPARISONS and step.varies:
+                if step.equation.invars[0].aval.dtype == float_dtype():
+                    known[step.outputs[0]] = {(number, case): case for case in (False, True)}
+                continue
+            fixed = [i not in self._varying for i in step.inputs]
+            for case in {case for each in inputs for case in each}:
+                value = _consequence(name, [k.get(case, k.get(None)) for k in inputs], fixed, case)
+                if value is not None:
+                    known[step.outputs[0]][case] = value
+        outcomes = known[self._result].items()
+        return sorted(case for case, value in outcomes if case and not math.isfinite(value))
+
+    def slack(self, params: PyTree, data: PyTree) -> Array:
+        """How far each entry of the `edges` is from its fatal outcome, as one vector."""
+        slots, parts = self._run(params, data, _apply), []
+        for number, fatal in self.edges:
+            step = self._steps[number]
+            sign = _COMPARISONS[step.equation.primitive.name] * (-1 if fatal else 1)
+            left, right = (slots[i] for i in step.inputs)
+            last_digit = jax.lax.stop_gradient(epsilon() * (jnp.abs(left) + jnp.abs(right)))
+            parts.append(jnp.ravel(sign * (left - right) + last_digit))
+        return jnp.concatenate(parts)
+
+
+def equations(outer: Sequence[Any]) -> Iterator[Any]:
+    """These equations of a jaxpr, and all those within their loops and calls."""
+    for equation in outer:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner.eqns)
+
+
+def _may_mislead(equation: Any) -> bool:
+    name = equation.primitive.name
+    if name == "convert_element_type":
+        before, after = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
+        return before == float_dtype() != after
+    return name in _COMPARISONS or name in _STEPPED or name.startswith("custom_")
+
+
+def _apply(step: _Step, inputs: list[Any]) -> list[Any]:
+    primitive = step.equation.primitive
+    with step.equation.ctx.manager:
+        result = primitive.bind(*inputs, **primitive.get_bind_params(step.equation.params))
+    return result if primitive.multiple_results else [result]
+
+
+def _scalar(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+_MOVES = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "convert_element_type", "copy"}
+_SPREADS = {"add", "sub", "neg", "mul", "div", "reduce_sum", "log", "concatenate", "dot_general"}
+
+
+def _consequence(
+    name: str, inputs: Sequence[float | None], fixed: Sequence[bool], supposition: Any
+) -> float | None:
+    """What an operation gives, where None is unknown. Only 0, 1 and NaN are followed far.
+
+    A `fixed` truth value is a mask, and is taken to let the supposed entry through.
+    """
+    first, given = inputs[0], [value for value in inputs if value is not None]
+    if name in _MOVES:
+        return first
+    if name == "not":
+        return None if first is None else not first
+    if name in ("and", "or", "reduce_and", "reduce_or"):
+        decisive = name.endswith("or")
+        if decisive in given:
+            return decisive
+        unmasked = [value for value, mask in zip(inputs, fixed, strict=True) if not mask]
+        return given[0] if supposition and len(inputs) == 2 and None not in unmasked else None
+    if name == "select_n":
+        branches = [math.inf if v is not None and abs(v) >= HOPELESS else v for v in inputs[1:]]
+        if first is not None:
+            return branches[int(first)]
+        lost = [value is not None and not math.isfinite(value) for value in branches]
+        return math.nan if supposition and (any(lost) if fixed[0] else all(lost)) else None
+    if name in _SPREADS and not all(map(math.isfinite, given[:1] if name == "div" else given)):
+        return None if name == "div" and first is None else math.nan
+    if (name == "mul" and 0 in given) or (name == "div" and first == 0):
+        return 0
+    return -math.inf if name == "log" and first == 0 else None
