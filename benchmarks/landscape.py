@@ -76,10 +76,9 @@ def main():
         del result
     # The peers are scored on the last data sets.
     lines.append(("SciPy L-BFGS-B, all cores", peer_rate, scipy_fits(datasets, False) - optimum))
-    with jax.enable_x64(True):
-        adam = adam_fits(workload["models"], workload["design"], datasets)
-        adam()
-        fits, seconds = workloads.timed(adam)
+    adam = adam_fits(workload["models"], workload["design"], datasets)
+    adam()
+    fits, seconds = workloads.timed(adam)
     lines.append(("optax Adam, fits only", fits.size / seconds, fits.reshape(2, -1, 2) - optimum))
 
     print(f"\n{'':27}{'fits/s':>10}{'x SciPy':>9}{'off':>9}{'worst':>10}")
