@@ -141,13 +141,20 @@ class Objective:
         return self.losses(x, _in_every_lane(data, x))
 
     def noise_on(self, x: Array, data: PyTree) -> Array:
-        """The `cancellation` in each lane, for one data set."""
-        data = _in_every_lane(data, x)
-        return self.cancellation(x, data, self.terms(x, data)[0] if self.cellwise else None)
+        """The `cancellation` in each lane, for one data set, and the steps between floats.
 
-    def cancellation(self, x: Array, data: PyTree, terms: Terms | None) -> Array:
+        Where 1 - p is tiny, neighbouring values of p make a staircase of a smooth loss.
+        """
+        data = _in_every_lane(data, x)
+        terms = self.terms(x, data)[0] if self.cellwise else None
+        return self.cancellation(x, data, terms, of_params=True)
+
+    def cancellation(
+        self, x: Array, data: PyTree, terms: Terms | None, *, of_params: bool = False
+    ) -> Array:
         """How far rounding within the model can move each lane's loss, which may have `terms`."""
-        errors = lanewise(self.program.rounding_errors)(lanewise(self.coordinates.decode)(x), data)
+        sample = functools.partial(self.program.rounding_errors, of_params=of_params)
+        errors = lanewise(sample)(lanewise(self.coordinates.decode)(x), data)
         if terms is None:
             return jnp.abs(errors).max(axis=0)
         first, second = errors * terms.slope[None], errors**2 * terms.curvature[None]

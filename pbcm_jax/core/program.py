@@ -100,11 +100,12 @@ class Program:
         reached = [s.equation for s in self._steps if not self._varying.isdisjoint(s.inputs)]
         return not any(map(_may_mislead, equations(reached)))
 
-    def rounding_errors(self, params: PyTree, data: PyTree) -> Array:
+    def rounding_errors(self, params: PyTree, data: PyTree, *, of_params: bool = False) -> Array:
         """Samples of the result's rounding error, along a new first axis.
 
         Each operation's result is perturbed by about its rounding, and the effects are followed
         to first order, so cancellation shows at its true size. A loop counts as one operation.
+        With `of_params`, the parameters' own last digits count too.
         """
         rng = np.random.default_rng(0)
 
@@ -127,7 +128,8 @@ class Program:
                 outputs = _apply(step, jax.lax.stop_gradient(inputs) if opaque else inputs)
                 return list(map(blur, outputs)) if opaque or name in _ROUNDED else outputs
 
-            return self._run(params, data, apply)[self._result]
+            given = jax.tree.map(blur, params) if of_params else params
+            return self._run(given, data, apply)[self._result]
 
         errors = jnp.moveaxis(jax.jacfwd(perturbed)(jnp.zeros(_ROUNDING_SAMPLES)), -1, 0)
         return jnp.where(jnp.isfinite(errors), errors, 0)

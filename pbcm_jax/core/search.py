@@ -18,6 +18,7 @@ from pbcm_jax.outcome import Status
 
 ROUND = 32  # Starts between one choice of the parent and the next.
 MOST_RESTARTS = 4  # From a lower point that the gradient did not lead to.
+_LONG = 20_000  # Cells from which one start's candidates fill a device by themselves.
 _LEAST_HITS = 4
 _MOST_EXTENSION = 4
 
@@ -81,7 +82,8 @@ def search(objective: Objective, solver: Solver, data: PyTree) -> tuple[Array, A
         def scouts() -> Array:
             parent = lanes.parents(progress.best)[0]
             numbers = progress.starts + jnp.arange(size, dtype="int32")
-            return jax.vmap(lambda i: starts.propose(objective, data, 0, i, parent))(numbers)
+            one = functools.partial(starts.propose, objective, data, 0, best=parent)
+            return lax.map(one, numbers) if n_cells > _LONG else jax.vmap(one)(numbers)
 
         points = lax.cond(scouting, scouts, lambda: jnp.broadcast_to(state.restart, (size, n)))
         count = jnp.minimum(size, least - progress.starts[0]) if solver.starts else size

@@ -21,8 +21,8 @@ def best_in_logits(counts, matrix, bounds):
     return best - np.sum(gammaln(25) - gammaln(counts + 1) - gammaln(25 - counts))
 
 
-def check(model, design, datasets, matrix, bounds):
-    fits = pbcm.fit_many(model, design, datasets, progress=False)
+def check(model, design, datasets, matrix, bounds, solver=None):
+    fits = pbcm.fit_many(model, design, datasets, solver=solver, progress=False)
     best = [best_in_logits(counts, matrix, bounds) for counts in datasets]
     assert fits.ok.all()
     np.testing.assert_allclose(fits.gof, best, rtol=0, atol=1e-3)
@@ -43,4 +43,9 @@ def test_ordered():
     b = np.sort(rng.normal(-a / 2, 4, (300, 8)))
     datasets = rng.binomial(24, expit(np.hstack([b, a + b])))
     model = pbcm.models.flmp(2, 8, ordered=True, identified=True)
-    check(model, design, datasets, matrix, [(0, None), (None, None)] + [(0, None)] * 7)
+    bounds = [(0, None), (None, None)] + [(0, None)] * 7
+    check(model, design, datasets, matrix, bounds)
+    # Given starts call for a probe, which must not take neighbouring floats near 1 for a jump.
+    corners = np.array([[0, 0, 0, 0, 0, 1, 16, 24, 0, 0, 12, 15, 24, 24, 24, 24],
+                        [0, 0, 0, 0, 8, 12, 12, 13, 19, 22, 23, 24, 24, 24, 24, 24]])  # fmt: skip
+    check(model, design, corners, matrix, bounds, pbcm.ProjectedNewton(starts=16))
