@@ -8,8 +8,8 @@ from pbcm_jax import models, plot
 from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.group import GroupResult
+from pbcm_jax.analysis.loading import load
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.storage import load
 from pbcm_jax.core.discrete import Binomial, Categorical, Multinomial, Poisson
 from pbcm_jax.core.distributions import Normal
 from pbcm_jax.core.fit import fit
@@ -31,6 +31,7 @@ from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.from_data import resample_iid
 from pbcm_jax.run.group import informed_group
 from pbcm_jax.run.power import TargetNotReached, sample_size
+from pbcm_jax.run.resimulate import predictive_check, resimulate
 from pbcm_jax.run.tables import from_table
 from pbcm_jax.run.verbs import informed, parameter_recovery, uninformed
 from pbcm_jax.version import __version__ as __version__
@@ -74,8 +75,10 @@ __all__ = [
     "optimize_design",
     "parameter_recovery",
     "plot",
+    "predictive_check",
     "replicate",
     "resample_iid",
+    "resimulate",
     "sample_prior",
     "sample_size",
     "simulate",

@@ -7,14 +7,15 @@ import numpy as np
 
 from pbcm_jax.analysis.checks import model_index, observed_gof, require_nats
 from pbcm_jax.analysis.differences import Differences, finite
-from pbcm_jax.analysis.estimate import Estimate, proportion
+from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.analysis.failures import check_rate
+from pbcm_jax.analysis.tails import tail_error
 from pbcm_jax.analysis.verdict import decide, tail_bounds
 
 
 @dataclass(frozen=True)
 class Williams:
-    """The decision of Williams' (1970) rule.
+    """The decision of Williams' (1970) rule, whose two standard deviations are normal theory.
 
     Attributes:
         decision: A model's name, "neither" or "indistinguishable".
@@ -35,7 +36,7 @@ class Cox:
     Attributes:
         statistic: Its observed advantage in log-likelihood, minus that expected if it is true.
         z: The statistic over the standard deviation of the advantage. Negative counts against it.
-        p_value: The lower normal tail of z.
+        p_value: The lower tail of z by Cox's normal theory, which a skewed delta can belie.
     """
 
     statistic: Estimate
@@ -135,6 +136,6 @@ def likelihood_ratio_test(differences: Differences, null: str | None) -> Likelih
         null = record.names[int(np.argmin(record.n_params))]
     i = model_index(record.names, null, "null")
     observed = _observed(differences, "The likelihood-ratio test", (i,))
-    _, p = tail_bounds(differences, i, observed, extrapolate=False)
+    _, p = tail_bounds(differences, i, observed)
     statistic = 2 * (-observed if i else observed) + 0.0
-    return LikelihoodRatioTest(record.names[i], statistic, proportion(p * m, m))
+    return LikelihoodRatioTest(record.names[i], statistic, Estimate(p, tail_error(record, p, m)))

@@ -10,6 +10,9 @@ from pbcm_jax.analysis.differences import Differences, finite, spread, steps
 from pbcm_jax.analysis.estimate import Z95, Estimate
 
 _ENOUGH = 5  # With fewer replicates nearby, a sample's density is not estimated.
+_REACH = 2.5  # An edge bends the odds from this many half-widths of the window away.
+_LAST = 10  # The replicates that show how densely a sample ends.
+_UNLIKELY = 1e-4  # The chance of an empty stretch from which it counts as an edge.
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,14 +70,71 @@ def evidence_ratio(differences: Differences, observed: float) -> EvidenceRatio |
     pooled = np.sort(np.concatenate(offsets))
     if len(pooled) and 1 + steps(pooled, tolerance).sum() <= min(20, len(pooled) / 2):
         return _from_counts(equal[0], equal[1], m)
-    while min(map(len, offsets)) >= _ENOUGH:
-        if ratio := _local_odds(offsets[0] / width, offsets[1] / width, m):
+    lower, upper = _edges(near(_REACH * width), _REACH * width)
+    # A sample that has ended has a density of 0, or one too low to see, so there is only a bound.
+    ended = [
+        bool(len(window))
+        and not window[0] <= 0 <= window[-1]
+        and (not lower < 0 < upper or not sample[0] <= observed <= sample[-1])
+        for window, sample in zip(offsets, samples, strict=True)
+    ]
+    if ended[0] != ended[1]:
+        return _beyond_edge(offsets, ended.index(True), m)
+    if not lower < 0 < upper:  # Both end here, so the nearest replicates must speak.
+        lower, upper = -math.inf, math.inf
+
+    def within(width: float) -> list[np.ndarray]:
+        return [each[(each > lower) & (each < upper) & (np.abs(each) <= width)] for each in offsets]
+
+    def odds(width: float) -> EvidenceRatio | None:
+        first, second = (window / width for window in within(width))
+        edges = [edge / width for edge in (lower, upper) if abs(edge) <= _REACH * width]
+        return _local_odds(first, second, edges, m)
+
+    while min(map(len, within(width))) >= _ENOUGH:
+        ratio, nearer = odds(width), odds(width / 3)
+        # A third of the window disagrees where a density jumps.
+        if ratio and not (
+            nearer and abs(math.log(nearer.value / ratio.value)) > 2.5 * nearer.se / nearer.value
+        ):
             return ratio
         if width <= tolerance or width < 1e-6 * min(widths):
-            return _from_counts(len(offsets[0]), len(offsets[1]), m)
+            return _from_counts(len(within(width)[0]), len(within(width)[1]), m)
         width /= 2
-        offsets = near(width)
-    return _from_few(offsets[0], offsets[1], m)
+    first, second = (window[np.abs(window) <= width] for window in offsets)
+    return _from_few(first, second, m)
+
+
+def _edges(offsets: list[np.ndarray], width: float) -> tuple[float, float]:
+    """Where either sample ends within the window, on each side. Infinite if neither does."""
+    (first, second), ends = offsets, [-math.inf, math.inf]
+    if min(len(first), len(second)) < _ENOUGH:
+        return ends[0], ends[1]
+    for side, sign in enumerate((-1, 1)):
+        short, long = sorted((np.sort(sign * first), np.sort(sign * second)), key=np.max)
+        last, pooled = short[-_LAST:], np.sort(np.r_[short, long])[-_LAST:]
+        beside, beyond = np.diff(np.r_[long.searchsorted(last[[0, -1]], "right"), len(long)])
+        # The chance, at the last replicates' rates, of no more from one sample, or from either.
+        one = ((beside + 1) / (beside + len(last))) ** beyond
+        both = (np.ptp(pooled) / max(width - pooled[0], 1e-300)) ** _LAST
+        if min(one, both) < _UNLIKELY:
+            ends[side] = sign * float(short[-1])
+    return ends[0], ends[1]
+
+
+def _beyond_edge(offsets: list[np.ndarray], ended: int, m: int) -> EvidenceRatio | None:
+    """A bound from the gap up to that sample's end or, if that is too short, from just inside."""
+    gap = np.abs(offsets[ended]).min()
+    first, second = (window[np.abs(window) < gap] for window in offsets)
+    found = _from_few(first, second, m)
+    if found and found.bound:
+        return found
+    other = offsets[1 - ended]
+    inside = np.count_nonzero((other >= offsets[ended][0]) & (other <= offsets[ended][-1]))
+    if inside < _ENOUGH:
+        return None
+    odds = _least_odds(int(inside), len(offsets[ended]))
+    return EvidenceRatio(*((odds, math.nan, "lower") if ended else (1 / odds, math.nan, "upper")))
 
 
 def _within(sample: np.ndarray, centre: float, width: float) -> np.ndarray:
@@ -115,18 +175,26 @@ def _from_few(first: np.ndarray, second: np.ndarray, m: int) -> EvidenceRatio | 
     return EvidenceRatio(1 / odds, math.nan, "upper")
 
 
-def _local_odds(first: np.ndarray, second: np.ndarray, m: int) -> EvidenceRatio | None:
+def _local_odds(
+    first: np.ndarray, second: np.ndarray, edges: list[float], m: int
+) -> EvidenceRatio | None:
     """Logistic regression of the generator on offsets in [-1, 1], read off at 0.
 
-    Unlike a ratio of kernel estimates it has no bias where the densities slope or end. None if
-    the samples hardly overlap in the window.
+    Unlike a ratio of kernel estimates it has no bias where the densities slope, or where they rise
+    or fall as a power of the distance to an edge. None if the samples hardly overlap.
     """
-    if first[-1] <= second[0] or second[-1] <= first[0]:
+    if min(len(first), len(second)) < _ENOUGH or first[-1] <= second[0] or second[-1] <= first[0]:
         return None
     offset = np.r_[first, second]
     is_first = np.arange(len(offset)) < len(first)
-    terms = np.stack([np.ones_like(offset), offset])
-    line = np.zeros(2)
+    terms = np.stack(
+        [
+            np.ones_like(offset),
+            offset,
+            *(np.log(np.abs(offset - edge) / abs(edge)) for edge in edges),
+        ]
+    )
+    line = np.zeros(len(terms))
     for _ in range(50):
         share = (1 + np.tanh(line @ terms / 2)) / 2
         covariance = np.linalg.pinv((terms * (share * (1 - share))) @ terms.T)
@@ -134,6 +202,9 @@ def _local_odds(first: np.ndarray, second: np.ndarray, m: int) -> EvidenceRatio 
         line += step
         if np.abs(step).max() < 1e-8:
             # The regression treats the two sample sizes as random, and they are not.
-            ratio, variance = math.exp(min(line[0], 700)), max(covariance[0, 0] - 2 / m, 0)
+            ratio, variance = (
+                math.exp(np.clip(line[0], -700, 700)),
+                max(covariance[0, 0] - 2 / m, 0),
+            )
             return EvidenceRatio(ratio, ratio * math.sqrt(variance)) if variance < 1 else None
     return None

@@ -43,6 +43,8 @@ def causes(record: Record) -> dict[str, dict[str, int]]:
 
 def refusal(record: Record, problem: str) -> TooManyFailures:
     """The error for a refused figure, with the commonest cause for each model."""
+    if record.settings.get("corrected"):
+        return TooManyFailures(f"{problem} A sum fails with any of its fits: see the fit audit.")
     reasons = [
         f"{sum(counts.values()):,} of the fits of {name} failed, most often: "
         f"{max(counts, key=counts.__getitem__)}."

@@ -6,18 +6,13 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from pbcm_jax.analysis.audit import tally
-from pbcm_jax.analysis.checks import observed_gof
+from pbcm_jax.analysis import storage
 from pbcm_jax.analysis.document import Block, Heading, Printable, Table, or_reason
-from pbcm_jax.analysis.failures import TooManyFailures, failed_fits
+from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.pairwise import Comparison, comparisons
-from pbcm_jax.analysis.record import Flag, Observation, Record
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.rules import bic_of
-from pbcm_jax.analysis.verdict import probability
-from pbcm_jax.outcome import Fit, Status
+from pbcm_jax.analysis.tails import probability
+from pbcm_jax.analysis.totals import summed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,19 +27,17 @@ class GroupResult(Printable, Mapping[Any, Result]):
 
     def __init__(self, results: Mapping[Any, Result]) -> None:
         self._results = dict(results)
-        if not self._results or not all(isinstance(r, Result) for r in self._results.values()):
-            raise ValueError("results must map one or more participants to a Result each.")
-        first = next(iter(self._results.values()))
-        self.names = first.names
+        self.names = shared_names(self._results)
+        owners: dict[str, Any] = {}
         for who, result in self._results.items():
-            if (result.names, result.settings.get("gof")) != (
-                self.names,
-                first.settings.get("gof"),
-            ):
+            if (stream := result.settings.get("identity", {}).get("key")) in owners:
                 raise ValueError(
-                    f"results: participant {who!r} differs from the first in the models, their "
-                    "order or the GOF. Run everyone with the same ones."
+                    f"results: participants {owners[stream]!r} and {who!r} were run with the same "
+                    "key, so their simulations are not independent. Give each run its own key, or "
+                    "use informed_group()."
                 )
+            if stream is not None:
+                owners[stream] = who
 
     def __getitem__(self, participant: Hashable) -> Result:
         return self._results[participant]
@@ -60,8 +53,18 @@ class GroupResult(Printable, Mapping[Any, Result]):
         """The result of the fits summed over participants, who all follow one model.
 
         A sum fails if any of its fits did. Parameter counts, BIC penalties and tie tolerances add.
+        Its verdict and adequacy are corrected for the bias of simulating from estimates, which
+        takes the extra replicates of `informed_group`. Without those they are refused.
         """
-        return Result(_summed([result.record for result in self.values()]))
+        return Result(summed([result.record for result in self.values()]))
+
+    def methods(self) -> str:
+        """A paragraph for a paper's methods section, with settings, versions and references."""
+        return self.total.methods()
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write one file, atomically and to exactly this path. `load` opens it."""
+        storage.write({who: result.record for who, result in self.items()}, path)
 
     def to_frame(self, alpha: float = 0.05) -> "pd.DataFrame":
         """One row per participant: each model's GOF, the decision, and nominal accuracy.
@@ -119,9 +122,15 @@ class GroupResult(Printable, Mapping[Any, Result]):
         ]
         header = ["participant", "verdict", *(f"fit of {name}" for name in self.names)]
         header += [*(f"p of {name}" for name in tails), "recovery", "failed"]
+        planned = max(result.settings.get("interrupted_group", 0) for result in self.values())
+        cut_short = (
+            f"The run was interrupted. This holds {len(self):,} of its {planned:,} participants, "
+            f"with as few as {min(result.m for result in self.values()):,} data sets per model."
+        )
         counts = Counter(row.get("decision", "no real data") for row in rows).most_common()
         return [
             Heading(f"Participant by participant: {' vs '.join(self.names)}"),
+            *[cut_short] * bool(planned),
             Table(header, lines, labels=2),
             f"Verdicts: {', '.join(f'{decision} for {n}' for decision, n in counts)}. "
             + ("" if tails else "A model is named if it wins each of its pairwise verdicts. ")
@@ -129,6 +138,20 @@ class GroupResult(Printable, Mapping[Any, Result]):
             "fits the real data worse than it fits 95% of its own.",
             *or_reason(lambda: self.total._blocks()),
         ]
+
+
+def shared_names(results: Mapping[Any, Result]) -> tuple[str, ...]:
+    """The models' names, once everyone is known to have the same models and GOF."""
+    if not results or not all(isinstance(result, Result) for result in results.values()):
+        raise ValueError("results must map one or more participants to a Result each.")
+    first = next(iter(results.values()))
+    for who, result in results.items():
+        if (result.names, result.settings.get("gof")) != (first.names, first.settings.get("gof")):
+            raise ValueError(
+                f"results: participant {who!r} differs from the first in the models, their "
+                "order or the GOF. Run everyone with the same ones."
+            )
+    return first.names
 
 
 def _decision(pairs: list[Comparison], names: tuple[str, ...]) -> tuple[str, bool]:
@@ -141,57 +164,3 @@ def _decision(pairs: list[Comparison], names: tuple[str, ...]) -> tuple[str, boo
     if len(verdicts) < len(pairs):
         return "refused", False
     return verdicts[0].decision if len(pairs) == 1 else "unresolved", False
-
-
-def _summed(records: list[Record]) -> Record:
-    first = records[0]
-    names = first.names
-    if any(not np.array_equal(record.replicates, first.replicates) for record in records):
-        raise ValueError("total adds fits replicate by replicate. Run everyone with the same m.")
-    gof = np.zeros(first.gof.shape)
-    status, flags = np.zeros(gof.shape, np.uint8), np.zeros(gof.shape, np.uint8)
-    for record in records:
-        with np.errstate(invalid="ignore"):
-            gof += record.gof
-        # A sum takes the status of its first failed fit, and with it the flag that explains it.
-        fresh = failed_fits(record) & (status == Status.CONVERGED)
-        status[fresh] = record.status[fresh]
-        flags |= np.where(fresh, record.flags, record.flags & ~np.uint8(Flag.SOURCE_FAILED))
-    status[(status == Status.CONVERGED) & (gof == np.inf)] = Status.IMPOSSIBLE
-    settings = {
-        key: value
-        for key, value in first.settings.items()
-        if key != "identity" and all(record.settings.get(key) == value for record in records)
-    }
-    counts = np.sum([tally(record) for record in records], axis=0).tolist()
-    settings["participants"] = len(records)
-    settings["pooled_counts"] = {
-        g: dict(zip(names, row, strict=True)) for g, row in zip(names, counts, strict=True)
-    }
-    observation = None
-    if all(record.observation is not None for record in records):
-        totals = np.sum([observed_gof(record, "total") for record in records], axis=0)
-        fits = (
-            Fit({}, x, Status(Status.IMPOSSIBLE if x == np.inf else Status.CONVERGED))
-            for x in totals
-        )
-        observation = Observation(dict(zip(names, fits, strict=True)))
-
-    def add(values: list[Any]) -> Any:
-        return None if any(value is None for value in values) else np.sum(values, axis=0).tolist()
-
-    n_params = add([record.n_params for record in records])
-    bic_penalties = add([bic_of(record) for record in records])
-    return Record(
-        names=names,
-        replicates=first.replicates,
-        gof=gof,
-        status=status,
-        flags=flags,
-        tie_tolerance=sum(record.tie_tolerance for record in records),
-        settings=settings,
-        n_params=n_params and tuple(n_params),
-        n_trials=add([record.n_trials for record in records]),
-        observation=observation,
-        bic_penalties=bic_penalties and tuple(bic_penalties),
-    )

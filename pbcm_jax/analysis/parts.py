@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pbcm_jax.analysis.record import Record
-
-_BY_MODEL = ("gof", "status", "flags", "rejected")  # Replicates are on axis 1 of these.
-_PARAMETERS = ("generating", "fitted")  # And on axis 0 of the leaves of these.
+from pbcm_jax.analysis.record import BY_GENERATOR, PARAMETERS, Record
 
 
 def _map_leaves(function: Callable[..., np.ndarray], *trees: Any) -> Any:
@@ -26,9 +23,9 @@ def select(record: Record, which: Any) -> Record:
         which = np.asarray(which)
         which = np.unique(np.arange(len(record.replicates))[which if which.size else []])
     changes = {"replicates": record.replicates[which]}
-    for field in _BY_MODEL:
+    for field in BY_GENERATOR:
         changes[field] = _map_leaves(lambda array: array[:, which], getattr(record, field))
-    for field in _PARAMETERS:
+    for field in PARAMETERS:
         changes[field] = _map_leaves(lambda array: array[which], getattr(record, field))
     return replace(record, **changes)
 
@@ -49,10 +46,17 @@ def select_models(record: Record, indices: Sequence[int]) -> Record:
             np.take(array[g], indices, axis=1, out=row, mode="clip")  # "clip" needs no buffer.
         return picked
 
-    seen = record.observation
+    def rows(array: np.ndarray | None) -> Any:
+        return None if array is None else array[list(indices)]
+
+    seen, double = record.observation, rows(record.double_gof)
     if seen is not None:
-        predicted = {name: seen.predicted[name] for name in names if name in seen.predicted}
-        seen = replace(seen, fits=by_name(seen.fits), predicted=predicted)
+        tables = {
+            field: {name: table[name] for name in names if name in table}
+            for field, table in vars(seen).items()
+            if field not in ("data", "scaled")
+        }
+        seen = replace(seen, **tables)  # type: ignore[arg-type]
     return replace(
         record,
         names=names,
@@ -61,7 +65,10 @@ def select_models(record: Record, indices: Sequence[int]) -> Record:
         flags=square(record.flags),
         n_params=by_position(record.n_params),
         bic_penalties=by_position(record.bic_penalties),
-        rejected=None if record.rejected is None else record.rejected[list(indices)],
+        rejected=rows(record.rejected),
+        deviance=rows(record.deviance),
+        double_gof=None if double is None else double[..., list(indices)],
+        double_deviance=rows(record.double_deviance),
         generating=by_name(record.generating),
         fitted=record.fitted and {name: by_name(record.fitted[name]) for name in names},
         observation=seen,
@@ -103,16 +110,32 @@ def join(records: Iterable[Record]) -> Record:
 
     changes = {
         field: _map_leaves(weave(axis), *(getattr(shard, field) for shard in shards))
-        for axis, fields in enumerate((_PARAMETERS, _BY_MODEL))
+        for axis, fields in enumerate((PARAMETERS, BY_GENERATOR))
         for field in fields
     }
     tolerance = max(shard.tie_tolerance for shard in shards)
-    settings = dict(first.settings)
+    settings = {key: value for key, value in first.settings.items() if "interrupted" not in key}
     if "starts" in settings:  # A shard may have raised its effort; report what all of them had.
         starts = [shard.settings["starts"] for shard in shards]
         settings["starts"] = {name: min(each[name] for each in starts) for name in starts[0]}
     changes |= {"replicates": replicates, "tie_tolerance": tolerance, "settings": settings}
     return replace(first, **changes)
+
+
+def without_repeats(parts: Sequence[Record]) -> list[Record]:
+    """A checkpoint's parts with each replicate once, as several writers may have saved it."""
+    for other in parts[1:]:
+        _check_same_run(parts[0], other)
+    ranked = sorted(parts, key=lambda part: -sum(part.settings.get("starts", {}).values()))
+    numbers = np.concatenate([part.replicates for part in ranked])
+    first = np.zeros(len(numbers), bool)
+    first[np.unique(numbers, return_index=True)[1]] = True
+    masks = np.split(first, np.cumsum([len(part.replicates) for part in ranked[:-1]]))
+    return [
+        part if mask.all() else select(part, mask)
+        for part, mask in zip(ranked, masks, strict=True)
+        if mask.any()
+    ]
 
 
 def _check_same_run(first: Record, other: Record) -> None:

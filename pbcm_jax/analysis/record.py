@@ -31,6 +31,13 @@ class Observation:
     # NaN for cells without trials. Absent for distributions that have no mean.
     scaled: np.ndarray | None = None
     predicted: dict[str, np.ndarray] = field(default_factory=dict)
+    # For the models whose fit can reveal misfit: G² or, under another GOF, that GOF itself.
+    deviance: dict[str, float] = field(default_factory=dict)
+    df: dict[str, int] = field(default_factory=dict)
+    # Where the replicates come from a prior: the deviances of data simulated from the estimates.
+    simulated_deviance: dict[str, np.ndarray] = field(default_factory=dict)
+    # By model and parameter: False where distant values fit as well.
+    identified: dict[str, Params] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,3 +72,13 @@ class Record:
     observation: Observation | None = None
     # Only for sums over participants, whose BIC penalty is the sum of each one's (k/2) ln N.
     bic_penalties: tuple[float, ...] | None = None
+    deviance: np.ndarray | None = None  # (K, m): of each generator's own fit, in informed runs.
+    # A group's double bootstrap, for `totals`: data from the estimates, and from the refits to
+    # those. NaN where a fit failed.
+    double_gof: np.ndarray | None = None  # (K, m, 2, K).
+    double_deviance: np.ndarray | None = None  # (K, m, 2).
+
+
+# Replicates are on axis 1 of these fields, and on axis 0 of the leaves of the others.
+BY_GENERATOR = ("gof", "status", "flags", "rejected", "deviance", "double_gof", "double_deviance")
+PARAMETERS = ("generating", "fitted")

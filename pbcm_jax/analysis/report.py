@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pbcm_jax.analysis.adequacy import adequacy, missing_in_words
 from pbcm_jax.analysis.document import Block, Heading, Table, or_reason
-from pbcm_jax.analysis.estimate import proportion
 from pbcm_jax.analysis.pairwise import comparisons
 from pbcm_jax.analysis.record import Params, Record
-from pbcm_jax.analysis.verdict import adequacy, probability
+from pbcm_jax.analysis.rules import bic_of
+from pbcm_jax.analysis.tables import unidentified
+from pbcm_jax.analysis.tails import probability
+from pbcm_jax.analysis.totals import is_biased
 from pbcm_jax.outcome import Status
 
 if TYPE_CHECKING:
@@ -37,20 +40,34 @@ def report(result: "Result") -> list[Block]:
         blocks += _observed_fits(record)
     if k > 1:
         blocks += _section("Model recovery", or_reason(lambda: result.confusion()._blocks()))
+        if rule := _rule_for_size(record):
+            blocks += _section(
+                "Model recovery", or_reason(lambda: result.confusion(rule)._blocks())
+            )
     else:
         blocks += or_reason(lambda: result.parameter_recovery()._blocks())
-    if k == 2:
+    if k == 2 and not is_biased(record):
         blocks += _section("Optimal criterion", or_reason(lambda: _criterion(result)))
     if record.observation is not None and k == 2:
         blocks += _section("Verdict", or_reason(lambda: result.verdict()._blocks()))
     if record.observation is not None and k > 2:
-        blocks += _pairwise_verdicts(result)
+        blocks += _section("Verdicts", or_reason(lambda: _pairwise_verdicts(result)))
     if record.observation is not None and record.settings.get("kind") == "informed" and k > 1:
         blocks.append(
             "This holds for the models as fitted to these data. It does not reward simplicity: "
             "the data-informed method tends to favour the more complex model."
         )
     return blocks + result.audit._blocks()
+
+
+def _rule_for_size(record: Record) -> str | None:
+    """Where models differ in size, a rule that can choose the smaller, as the best fit may not."""
+    if len(set(record.n_params or ())) < 2:
+        return None
+    if record.settings.get("gof", "nll") != "nll":
+        return "knn" if len(record.names) > 2 else None  # Two models get the optimal criterion.
+    bic = bic_of(record)
+    return "bic" if bic is not None and np.ptp(bic) > 0 else "aic"
 
 
 def _section(title: str, blocks: list[Block]) -> list[Block]:
@@ -65,20 +82,27 @@ def _opening(record: Record) -> list[Block]:
         text += f" (part of a run: numbers {replicates[0]:,} to {replicates[-1]:,}"
         text += ", with gaps)" if replicates[-1] - replicates[0] >= len(replicates) else ")"
     text += "."
-    if uncertainty := settings.get("uncertainty"):
-        source = _SOURCES.get(uncertainty, _SOURCES["nonparametric"])
-        text += f" Each model generates from {source}."
-    if priors := settings.get("priors"):
-        owners = {f"Prior of {name}": priors[name] for name in record.names if name in priors}
-        if len(owners) > 1 and len(set(owners.values())) == 1:
-            owners = {"Prior of every model": priors[record.names[0]]}
-        text += "".join(f" {owner}: {prior}." for owner, prior in owners.items())
+    if wanted := settings.get("interrupted"):
+        text += f" The run was interrupted before it reached {wanted:,}."
+    text = " ".join([text, *source_in_words(record), *priors_in_words(record)])
     if count := settings.get("participants"):
         text += f" Fits are summed over {count:,} participants."
     text += f" Fit is by {measure_name(record)}; lower is better. ± is one Monte Carlo error."
     if count:
         title += ", summed"
     return [Heading(f"{title}: {' vs '.join(record.names)}"), text, *_jeffreys(record)]
+
+
+def source_in_words(record: Record) -> list[str]:
+    if not (uncertainty := record.settings.get("uncertainty")):
+        return []
+    return [f"Each model generated from {_SOURCES.get(uncertainty, _SOURCES['nonparametric'])}."]
+
+
+def priors_in_words(record: Record) -> list[str]:
+    """One sentence per model, since priors with the same description need not be the same."""
+    priors = record.settings.get("priors", {})
+    return [f"Prior of {name}: {priors[name]}." for name in record.names if name in priors]
 
 
 def _jeffreys(record: Record) -> list[str]:
@@ -105,18 +129,19 @@ def _parameters(params: Params) -> str:
 
 
 def _observed_fits(record: Record) -> list[Block]:
-    assert record.observation is not None
-    fits = record.observation.fits
+    seen = record.observation
+    assert seen is not None
+    fits = seen.fits
     header = ["model", measure_name(record)]
     rows = [[name, f"{float(fits[name].gof):.6g}"] for name in record.names]
     if record.n_params is not None:
         header.append("free parameters")
         rows = [[*row, str(count)] for row, count in zip(rows, record.n_params, strict=True)]
-    if len(record.names) > 2:  # Two models have this in their verdict.
-        header.append("adequacy")
-        m = len(record.replicates)
-        for row, p in zip(rows, adequacy(record).values(), strict=True):
-            row.append(probability(p, proportion(p * m, m).se))
+    if record.settings.get("gof") == "nll" and seen.deviance:
+        header += ["G²", "df"]
+        for row, name in zip(rows, record.names, strict=True):
+            known = name in seen.deviance
+            row += [f"{seen.deviance[name]:z.2f}", f"{seen.df[name]}"] if known else ["-", "-"]
     estimates = []
     for name in record.names:
         if fits[name].status == Status.IMPOSSIBLE:
@@ -125,6 +150,11 @@ def _observed_fits(record: Record) -> list[Block]:
                 estimates[-1] += " It generates from its closest fit by RMSD."
         elif fits[name].params:
             estimates.append(f"{name}: {_parameters(fits[name].params)}")
+        if labels := unidentified(record, name):
+            estimates.append(
+                f"Not identified in {name}, as distant values fit equally well: "
+                f"{', '.join(labels)}."
+            )
     return [Heading("Fits to the real data"), Table(header, rows), *estimates]
 
 
@@ -154,11 +184,16 @@ def _pairwise_verdicts(result: "Result") -> list[Block]:
         rows.append([a, b, verdict.decision, f"{verdict.delta:.4g}", *tails])
         if verdict.winner in verdict.misfits:
             rows[-1][2] += " (misfits)"
+    fits = adequacy(result._reference.record)
     return [
         Heading("Verdicts, pair by pair"),
         Table(["first", "second", "verdict", "difference", "p of first", "p of second"], rows, 3),
         "p: how often a model's own data favour its rival as much as the real data do. A model is "
-        "rejected if p < 0.05, with no correction for the number of pairs. Adequacy: how often it "
-        "fits its own data as badly as it fits the real data.",
+        "rejected if p < 0.05, with no correction for the number of pairs, unless in an informed "
+        "run it contains its rival.",
+        *["No p can fall below 0.05 with so few data sets. Raise m."] * (result.m < 20),
         *refusals,
+        Table(["model", "adequacy"], [[n, probability(t.p, t.se)] for n, t in fits.items()]),
+        "Adequacy: how often a model fits its own data as badly as it fits the real data.",
+        *missing_in_words(fits),
     ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbcm_jax.analysis import classical, rules, storage, tables
+from pbcm_jax.analysis import classical, rules, storage, tables, totals
 from pbcm_jax.analysis.audit import Audit, audit
 from pbcm_jax.analysis.checks import model_index, require_pair
 from pbcm_jax.analysis.confusion import Confusion
@@ -16,6 +16,7 @@ from pbcm_jax.analysis.document import Block, Printable
 from pbcm_jax.analysis.external import external_record
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.landscape import Landscape
+from pbcm_jax.analysis.methods import methods
 from pbcm_jax.analysis.pairwise import verdicts_frame
 from pbcm_jax.analysis.parts import select_models
 from pbcm_jax.analysis.record import Params, Record
@@ -144,6 +145,16 @@ class Result(Printable):
         require_pair(self.names, figure)
         return self._sorted
 
+    @cached_property
+    def _corrected(self) -> "Result":
+        return Result(totals.corrected(self.record))
+
+    @property
+    def _reference(self) -> "Result":
+        """The replicates among which the real data are ranked."""
+        biased = totals.is_biased(self.record) and not self.settings.get("corrected")
+        return self._corrected if biased else self
+
     def criterion(self, kappa: float = 1, *, equal_error: bool = False) -> Criterion:
         """The criterion c on delta that maximises F_A(c) + kappa (1 - F_B(c)).
 
@@ -174,13 +185,14 @@ class Result(Printable):
         """Which of two models could have produced the observed difference in fit.
 
         A model is rejected if p = (c + 1) / (m + 1) < alpha, where c counts its replicates that
-        favour the rival at least as much as the real data do. If c = 0, p is the smaller of that
-        and the Student t prediction tail.
+        favour the rival at least as much as the real data do. In an informed run, a model that
+        contains its rival is never rejected.
 
         Raises:
             TooManyFailures: If failed fits could change the decision.
         """
-        return verdict(self._differences("A verdict"), alpha)
+        plain = self._differences("A verdict")
+        return verdict(self._reference._sorted, plain, alpha)
 
     def verdicts(self, alpha: float = 0.05) -> "pd.DataFrame":
         """The verdict for every pair of models, one row each, uncorrected for their number.
@@ -190,12 +202,12 @@ class Result(Printable):
         return verdicts_frame(self, alpha)
 
     def williams(self) -> classical.Williams:
-        """Williams' (1970) rule. It uses the extreme replicates, so it drifts with m."""
-        return classical.williams(self._differences("Williams' rule"))
+        """Williams' (1970) rule. It rests on normal theory and on extremes that drift with m."""
+        return classical.williams(self._reference._differences("Williams' rule"))
 
     def cox(self) -> dict[str, classical.Cox]:
-        """Cox's (1962) statistic with each model as the null, its moments from the replicates."""
-        return classical.cox(self._differences("Cox's statistic"))
+        """Cox's (1962) normal-theory test of each model, with moments from the replicates."""
+        return classical.cox(self._reference._differences("Cox's statistic"))
 
     def likelihood_ratio_test(self, null: str | None = None) -> classical.LikelihoodRatioTest:
         """The bootstrap likelihood-ratio test. The classical one is run with uncertainty="none".
@@ -203,7 +215,7 @@ class Result(Printable):
         Args:
             null: The null model. By default, the one with fewer free parameters.
         """
-        differences = self._differences("The likelihood-ratio test")
+        differences = self._reference._differences("The likelihood-ratio test")
         return classical.likelihood_ratio_test(differences, null)
 
     def landscape(self, a: str | None = None, b: str | None = None) -> Landscape:
@@ -211,7 +223,7 @@ class Result(Printable):
 
         With two models, the names may be left out.
         """
-        return Landscape(self._two(a, b, "A landscape").record)
+        return Landscape(self._two(a, b, "A landscape")._reference.record)
 
     def _two(self, a: Any, b: Any, figure: str) -> "Result":
         if a is None and b is None:
@@ -234,6 +246,7 @@ class Result(Printable):
 
         This is Table 1 of Wagenmakers et al. (2004). `mean_error` and `se_error` are the Monte
         Carlo errors of those two, and `failed` counts the bootstrap fits that are left out.
+        `identified` is False, and `se` NaN, where distant values fit the real data as well.
         """
         return tables.parameter_table(self.record)
 
@@ -243,6 +256,10 @@ class Result(Printable):
         With `parameters=True`, also a column for each generating and each fitted parameter.
         """
         return tables.fits_frame(self.record, parameters)
+
+    def methods(self) -> str:
+        """A paragraph for a paper's methods section, with settings, versions and references."""
+        return methods(self.record)
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, atomically and to exactly this path. `load` opens it."""

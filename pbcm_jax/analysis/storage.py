@@ -4,95 +4,65 @@ import contextlib
 import json
 import os
 import uuid
-import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from pbcm_jax.analysis.parts import join
+from pbcm_jax.analysis import participants
 from pbcm_jax.analysis.record import Observation, Record
 from pbcm_jax.outcome import Fit, Status
 
-if TYPE_CHECKING:
-    from pbcm_jax.analysis.group import GroupResult
-    from pbcm_jax.analysis.result import Result
-
 FORMAT, VERSION = "pbcm_jax", 2
 PathLike = str | os.PathLike[str]
+Saved = Record | dict[Any, Record]  # One result, or a group's by participant.
 _PLAIN = ("names", "tie_tolerance", "settings", "n_params", "n_trials", "bic_penalties")
 _NAMED = ("replicates", "gof", "status", "flags")
-_TREES = ("rejected", "generating", "fitted", "design")
+_TREES = ("rejected", "generating", "fitted", "design", "deviance", "double_gof", "double_deviance")
 
 
 class DamagedFile(ValueError):
     """The file is truncated or corrupt, or is no saved result at all."""
 
 
-def load(*paths: PathLike) -> "Result | GroupResult":
-    """Open a saved result, a checkpoint folder (finished or not), or shards of one run, joined.
-
-    Shards may come in any order. Overlapping shards and parts of different runs are refused. A
-    damaged part of a checkpoint is left out with a warning. A group's checkpoint gives a
-    `GroupResult`, with its participants' names as text.
-    """
-    from pbcm_jax.analysis.group import GroupResult
-    from pbcm_jax.analysis.result import Result  # It saves through this module.
-
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise ValueError(
-            f"paths must be one or more files or folders; got {paths!r}. For a list, write "
-            "load(*paths)."
-        )
-    records = []
-    for path in map(Path, paths):
-        records += _read_checkpoint(path) if path.is_dir() else [read(path)]
-    people = {record.settings.get("participant") for record in records}
-    if len(people) == 1 or None in people:
-        return Result(join(records))
-    return GroupResult(
-        {
-            name: Result(join(r for r in records if r.settings["participant"] == name))
-            for name in sorted(map(str, people))
-        }
-    )
+def write(saved: Saved, path: PathLike) -> None:
+    """Save to exactly this path."""
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    arrays: dict[str, Any] = {}
+    if isinstance(saved, Record):
+        header |= _header(saved, "", arrays)
+    else:
+        header["participants"] = [
+            {"id": participants.encode(who)} | _header(record, f"p{i}_", arrays)
+            for i, (who, record) in enumerate(saved.items())
+        ]
+    text = json.dumps(header, default=lambda value: np.asarray(value).item())
+    with replacing(path) as file:
+        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def _read_checkpoint(folder: Path) -> list[Record]:
-    records = []
-    for part in sorted([*folder.glob("part-*.npz"), *folder.glob("participant-*/part-*.npz")]):
-        try:
-            records.append(read(part))
-        except DamagedFile as damage:
-            warnings.warn(f"Left out of the checkpoint: {damage}", stacklevel=3)
-    if not records:
-        raise ValueError(
-            f"{folder} holds no readable part-*.npz file, so no replicate has been saved there. "
-            "To open saved results, name the files."
-        )
-    return records
-
-
-def write(record: Record, path: PathLike) -> None:
-    """Save to exactly this path. It holds the old file or the new one, never a part of either."""
-    arrays = {field: getattr(record, field) for field in _NAMED}
+def _header(record: Record, prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """A record's part of the header. Its arrays are added to `arrays`."""
+    arrays |= {prefix + field: getattr(record, field) for field in _NAMED}
+    first = len(arrays)
 
     def store(array: np.ndarray) -> str:
-        member = f"array_{len(arrays) - len(_NAMED)}"
-        arrays[member] = array
+        member = f"array_{len(arrays) - first}"
+        arrays[prefix + member] = array
         return member
 
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
-    header |= {field: getattr(record, field) for field in _PLAIN}
+    header = {field: getattr(record, field) for field in _PLAIN}
     header |= {field: _encode(getattr(record, field), store) for field in _TREES}
-    header["observation"] = _encode(_observation_as_tree(record.observation), store)
-    text = json.dumps(header, default=lambda value: np.asarray(value).item())
-    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
+    return header | {"observation": _encode(_observation_as_tree(record.observation), store)}
 
-    target = Path(os.path.realpath(path))
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to write. The path holds the old one or the new one, never a part of either."""
+    target = Path(path).expanduser().resolve()
     if target.is_dir():
         raise IsADirectoryError(f"path: {path} is a folder. Name a file, such as 'result.npz'.")
     if not target.parent.is_dir():
@@ -100,7 +70,7 @@ def write(record: Record, path: PathLike) -> None:
     temporary = target.with_name(f".pbcm-{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
-            np.savez(file, **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
@@ -114,8 +84,8 @@ def write(record: Record, path: PathLike) -> None:
             os.close(folder)
 
 
-def read(path: PathLike) -> Record:
-    """The record in one file. Raises `DamagedFile` if it is corrupt or no saved result."""
+def read(path: PathLike) -> Saved:
+    """What one file holds. Raises `DamagedFile` if it is corrupt or no saved result."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -124,8 +94,13 @@ def read(path: PathLike) -> Record:
                 header = json.loads(_member(archive, "header").tobytes())
                 if header["format"] != FORMAT:
                     raise ValueError("its header is another program's")
+                if header["version"] <= VERSION and "participants" in header:
+                    return {
+                        participants.decode(entry["id"]): _record(entry, f"p{i}_", archive)
+                        for i, entry in enumerate(header["participants"])
+                    }
                 if header["version"] <= VERSION:
-                    return _record(header, lambda name: _member(archive, name))
+                    return _record(header, "", archive)
         except MemoryError:
             raise
         except Exception as error:  # Damage surfaces as a dozen kinds of error.
@@ -139,6 +114,13 @@ def read(path: PathLike) -> Record:
     )
 
 
+def read_part(path: PathLike) -> Record:
+    """One of a checkpoint's files."""
+    if not isinstance(record := read(path), Record):
+        raise DamagedFile(f"{path} holds a group, so it is no part of a checkpoint.")
+    return record
+
+
 def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     with archive.open(f"{name}.npy") as stream:
         array = np.lib.format.read_array(stream, allow_pickle=False)
@@ -147,11 +129,14 @@ def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return array
 
 
-def _record(header: dict[str, Any], fetch: Callable[[str], np.ndarray]) -> Record:
+def _record(header: dict[str, Any], prefix: str, archive: zipfile.ZipFile) -> Record:
+    def fetch(name: str) -> np.ndarray:
+        return _member(archive, prefix + name)
+
     values = {field: header[field] for field in _PLAIN}
     values = {k: tuple(value) if isinstance(value, list) else value for k, value in values.items()}
     values |= {field: fetch(field) for field in _NAMED}
-    values |= {field: _decode(header[field], fetch) for field in _TREES}
+    values |= {field: _decode(header.get(field), fetch) for field in _TREES}
     seen = _decode(header["observation"], fetch)
     if seen is not None:
         seen["fits"] = {

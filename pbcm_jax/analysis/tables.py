@@ -23,6 +23,12 @@ def scalar_columns(params: Params, leading: int = 1) -> dict[str, np.ndarray]:
     return columns
 
 
+def unidentified(record: Record, name: str) -> list[str]:
+    """The labels of the parameters that the real data leave open."""
+    known = record.observation.identified.get(name, {}) if record.observation else {}
+    return [label for label, settled in scalar_columns(known, leading=0).items() if not settled]
+
+
 def stored_parameters(record: Record, figure: str) -> tuple[dict[str, Params], dict[str, Any]]:
     """The generating and the fitted parameters, or an error that says why there are none."""
     if record.generating is None or record.fitted is None:
@@ -81,11 +87,18 @@ def parameter_table(record: Record) -> "pd.DataFrame":
         else:
             draws, lost = generating[name], (record.flags[g, :, g] & Flag.SOURCE_FAILED) > 0
         points = scalar_columns(record.observation.fits[name].params, leading=0)
+        unknown, checked = unidentified(record, name), record.observation.identified.get(name)
         for label, values in scalar_columns(draws).items():
-            summary = _summary(values[~lost].astype(float))
-            rows.append((name, label, float(points[label]), *summary, int(lost.sum())))
-    columns = ["model", "parameter", "point", "mean", "se", "mean_error", "se_error", "failed"]
-    return pd.DataFrame(rows, columns=columns).set_index(["model", "parameter"])
+            mean, se, mean_error, se_error = _summary(values[~lost].astype(float))
+            if label in unknown:  # The spread of its estimates is the search's, not the data's.
+                se = se_error = math.nan
+            figures = float(points[label]), mean, se, mean_error, se_error
+            settled = label not in unknown if checked else None
+            rows.append((name, label, *figures, int(lost.sum()), settled))
+    columns = ["model", "parameter", "point", "mean", "se", "mean_error", "se_error"]
+    columns += ["failed", "identified"]
+    table = pd.DataFrame(rows, columns=columns).astype({"identified": "boolean"})
+    return table.set_index(["model", "parameter"])
 
 
 def _summary(values: np.ndarray) -> tuple[float, float, float, float]:

@@ -1,17 +1,20 @@
 """Which of two models the real data could have come from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from pbcm_jax.analysis.adequacy import adequacy, missing_in_words
 from pbcm_jax.analysis.checks import check_alpha, observed_gof
 from pbcm_jax.analysis.differences import Differences
 from pbcm_jax.analysis.document import Block, Heading, Printable, Table
-from pbcm_jax.analysis.estimate import proportion
 from pbcm_jax.analysis.evidence import EvidenceRatio, evidence_ratio
-from pbcm_jax.analysis.failures import failed_fits, refusal
-from pbcm_jax.analysis.record import Record
+from pbcm_jax.analysis.failures import refusal
+from pbcm_jax.analysis.tails import probability, tail_error
+
+_TELLING = 3  # An evidence ratio beyond this is not "no difference".
+_NEARLY_ALL = 0.99  # Leaves room for a rare local optimum.
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,8 +30,10 @@ class Verdict(Printable):
         p_errors: Their Monte Carlo errors.
         evidence_ratio: The density of the observed delta under the first model over that under
             the second. None where neither model has replicates near it.
-        adequacy: By model, how often it fits its own data at least as badly as the real data.
+        adequacy: By model, how often its deviance on its own data is as large as on the real data.
+            NaN where its fit cannot reveal misfit.
         adequacy_errors: Their Monte Carlo errors.
+        rejected: The models with p below alpha, except one that contains its rival.
     """
 
     decision: str
@@ -39,23 +44,26 @@ class Verdict(Printable):
     evidence_ratio: EvidenceRatio | None
     adequacy: dict[str, float]
     adequacy_errors: dict[str, float]
+    rejected: list[str]
+    _m: int
+    _notes: list[str] = field(compare=False)
 
     @property
     def winner(self) -> str | None:
         """The one model that is not rejected, if there is exactly one."""
-        kept = [name for name, p in self.p_values.items() if p >= self.alpha]
+        kept = [name for name in self.p_values if name not in self.rejected]
         return kept[0] if len(kept) == 1 else None
 
     @property
     def misfits(self) -> list[str]:
         """The models that are not rejected, yet fit the real data worse than they should."""
-        return [n for n, p in self.p_values.items() if p >= self.alpha > self.adequacy[n]]
+        return [n for n, p in self.adequacy.items() if n not in self.rejected and p < self.alpha]
 
     def _blocks(self) -> list[Block]:
         rows = [
             [
                 name,
-                "rejected" if p < self.alpha else "not rejected",
+                "rejected" if name in self.rejected else "not rejected",
                 probability(p, self.p_errors[name]),
                 probability(self.adequacy[name], self.adequacy_errors[name]),
             ]
@@ -68,29 +76,59 @@ class Verdict(Printable):
             "p: how often the model's own data favour its rival as much as the real data do. "
             "Adequacy: how often it fits its own data as badly as it fits the real data.",
             self._evidence_in_words(),
+            *self._notes,
             *(
-                f"Caution: {name} itself misfits (adequacy {self.adequacy[name]:.2g}). Doing well "
+                f"Caution: {name} itself misfits, with an adequacy below alpha. Doing well "
                 "against this rival does not make it a good account of these data."
                 for name in self.misfits
             ),
             *(
                 f"Caution: the p of {name} is within Monte Carlo error of alpha. Raise m."
                 for name, p in self.p_values.items()
-                if abs(p - self.alpha) < 2 * self.p_errors[name]
+                if abs(p - self.alpha) < 2 * self.p_errors[name] and self._can_reject
             ),
         ]
+
+    @property
+    def _can_reject(self) -> bool:
+        return 1 / (self._m + 1) < self.alpha
+
+    def _favoured(self) -> str | None:
+        """The model under which the observed delta is several times as likely."""
+        ratio, (first, second) = self.evidence_ratio, self.p_values
+        if ratio is None or 1 / _TELLING <= ratio.value <= _TELLING:
+            return None
+        if ratio.bound and (ratio.bound == "lower") != (ratio.value > 1):
+            return None
+        return first if ratio.value > 1 else second
 
     def _in_words(self) -> str:
         first, second = self.p_values
         if not math.isfinite(self.delta):
-            losers = " and under ".join(name for name, p in self.p_values.items() if p == 0)
-            return f"The real data are impossible under {losers}."
+            return f"The real data are impossible under {' and under '.join(self.rejected)}."
+        if not self._can_reject:
+            return f"With m = {self._m}, no p can fall below alpha, whatever the data. Raise m."
         opening = f"The observed difference in fit ({first} minus {second} = {self.delta:.4g})"
+        favoured, ratio = self._favoured(), self.evidence_ratio
         if self.winner is not None:
-            loser = second if self.winner == first else first
+            [loser] = self.rejected
+            if self.delta == 0 or (self.delta < 0) == (loser == first):
+                return (
+                    f"{opening} is rejected as coming from {loser}, which fits the real data no "
+                    f"worse, but wins by more on its own data. It could come from {self.winner}."
+                )
+            if favoured == loser:
+                return (
+                    f"{opening} rejects {loser}, but lies beyond what {self.winner} usually "
+                    "produces too."
+                )
             return f"{opening} speaks against {loser}, and not against {self.winner}."
         if self.decision == "neither":
             return f"{opening} is unlikely under either model, which casts doubt on both."
+        if favoured is not None:
+            return f"{opening} rejects neither model, although it is more typical of {favoured}."
+        if ratio is None or ratio.bound:
+            return f"{opening} rejects neither model."
         return f"{opening} could have come from either model: these data cannot tell them apart."
 
     def _evidence_in_words(self) -> str:
@@ -109,24 +147,8 @@ class Verdict(Printable):
         )
 
 
-def probability(p: float, se: float) -> str:
-    """A tail probability in words. One below its own error is known only to be small."""
-    if se == 0:
-        return f"{p:g}"
-    if p <= se < 0.05:
-        limit = 2 * se
-        digits = 1 - math.floor(math.log10(limit))
-        return f"< {math.ceil(round(limit * 10**digits, 6)) / 10**digits:g}"
-    decimals = max(3, -math.floor(math.log10(se)))
-    return f"{p:.{decimals}f} ± {se:.{decimals}f}"
-
-
-def tail_bounds(
-    differences: Differences, model: int, observed: float, extrapolate: bool = True
-) -> tuple[float, float]:
+def tail_bounds(differences: Differences, model: int, observed: float) -> tuple[float, float]:
     """A model's p if no failed replicate favours the rival as much as the data, and if all do."""
-    from scipy.special import stdtr
-
     sample, m = differences.samples[model], differences.m
     if observed_gof(differences.record, "A p-value")[model] == np.inf:
         return 0.0, 0.0  # None of its own data sets is impossible under it.
@@ -137,17 +159,7 @@ def tail_bounds(
         count = n - int(np.searchsorted(sample, observed - tolerance))
     else:
         count = int(np.searchsorted(sample, observed + tolerance, "right"))
-    least = (count + 1) / (m + 1)
-    if (
-        extrapolate
-        and count == 0
-        and n > 1
-        and np.isfinite(sample).all()
-        and np.ptp(sample) > tolerance
-    ):
-        t = (observed - sample.mean()) / (sample.std(ddof=1) * math.sqrt(1 + 1 / n))
-        least = min(least, float(stdtr(n - 1, -t if model == 0 else t)))
-    return least, least if n == m else (count + m - n + 1) / (m + 1)
+    return (count + 1) / (m + 1), (count + m - n + 1) / (m + 1)
 
 
 def decide(names: tuple[str, ...], rejected: list[bool]) -> str:
@@ -156,24 +168,25 @@ def decide(names: tuple[str, ...], rejected: list[bool]) -> str:
     return names[rejected.index(False)]
 
 
-def adequacy(record: Record) -> dict[str, float]:
-    """The tail probability of each model's fit to the real data among its fits to its own."""
-    observed, failed = observed_gof(record, "Adequacy"), failed_fits(record)
-    tails = {}
-    for i, name in enumerate(record.names):
-        as_bad = failed[i, :, i] | (record.gof[i, :, i] >= observed[i] - record.tie_tolerance)
-        tails[name] = (int(as_bad.sum()) + 1) / (len(as_bad) + 1)
-    return tails
+def _contains_rival(differences: Differences, model: int) -> bool:
+    """Whether, as fitted, it does as well as its rival on the real data and on the rival's own."""
+    side, sample = (1, -1)[model], differences.samples[1 - model]
+    assert differences.observed is not None
+    return bool(
+        differences.record.settings.get("kind") == "informed"
+        and side * differences.observed <= 0
+        and np.count_nonzero(side * sample <= 0) >= _NEARLY_ALL * len(sample)
+    )
 
 
-def verdict(differences: Differences, alpha: float) -> Verdict:
-    """See `Result.verdict`."""
+def verdict(differences: Differences, plain: Differences, alpha: float) -> Verdict:
+    """See `Result.verdict`. `plain` are the deltas before any correction of a group's total."""
     check_alpha(alpha)
     record, m = differences.record, differences.m
     observed_gof(record, "A verdict")
     observed = differences.observed
     assert observed is not None
-    p_values = {}
+    p_values, rejected, notes = {}, [], []
     for i, name in enumerate(record.names):
         least, p_values[name] = tail_bounds(differences, i, observed)
         if least < alpha <= p_values[name] or not len(differences.samples[i]):
@@ -182,12 +195,39 @@ def verdict(differences: Differences, alpha: float) -> Verdict:
                 f"No verdict: the p of {name} lies between {least:.2g} and {p_values[name]:.2g}, "
                 "depending on the replicates in which a fit failed.",
             )
-
-    def errors(tails: dict[str, float]) -> dict[str, float]:
-        return {name: proportion(p * m, m).se for name, p in tails.items()}
-
-    decision = decide(record.names, [p < alpha for p in p_values.values()])
-    ratio, tails = evidence_ratio(differences, observed), adequacy(record)
-    # Impossible real data settle the p-values without simulation.
-    p_errors = errors(p_values) if math.isfinite(observed) else dict.fromkeys(p_values, 0.0)
-    return Verdict(decision, alpha, observed, p_values, p_errors, ratio, tails, errors(tails))
+        if least < alpha and _contains_rival(plain, i):
+            rival = record.names[1 - i]
+            notes.append(
+                f"Despite its p, {name} is not rejected: it fits whatever {rival} produces at "
+                f"least as well as {rival} does, so no data can count against it alone."
+            )
+        elif least < alpha:
+            rejected.append(name)
+    tails = adequacy(record)
+    notes += missing_in_words(tails)
+    if record.settings.get("kind") == "external":
+        notes += [
+            "This adequacy ranks the other program's GOF as it is. It can reveal misfit only if "
+            "that is a distance from the data, with no fitted noise scale."
+        ] * (record.settings.get("gof") != "nll")
+    if record.settings.get("corrected"):
+        notes.append(
+            "These figures are corrected for the bias of simulating from each participant's "
+            "estimates."
+        )
+    return Verdict(
+        decision=decide(record.names, [name in rejected for name in record.names]),
+        alpha=alpha,
+        delta=observed,
+        p_values=p_values,
+        # Impossible real data settle the p-values without simulation.
+        p_errors={
+            n: tail_error(record, p, m) * math.isfinite(observed) for n, p in p_values.items()
+        },
+        evidence_ratio=evidence_ratio(differences, observed),
+        adequacy={name: tail.p for name, tail in tails.items()},
+        adequacy_errors={name: tail.se for name, tail in tails.items()},
+        rejected=rejected,
+        _m=m,
+        _notes=notes,
+    )

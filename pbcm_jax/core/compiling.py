@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 # XLA's default leaves half of an AVX-512 register idle. Other hardware ignores these options.
 FAST_CODE = {"xla_cpu_prefer_vector_width": 512}
@@ -33,3 +36,22 @@ def compiled(options: Any = None, **settings: Any) -> Callable[..., Any]:
         return jax.jit(with_copies, compiler_options=options, **settings)
 
     return decorate
+
+
+def with_standard_rules(fn: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Suspends those of JAX's checks that would only raise, and so can change no result.
+
+    A search broadcasts, and tries points at which the loss is NaN or infinite, on purpose.
+    """
+
+    @functools.wraps(fn)
+    def relaxed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        with (
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+        ):
+            return fn(*args, **kwargs)
+
+    return relaxed

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, is_traced
-from pbcm_jax.core.compiling import FAST_COMPILE
+from pbcm_jax.core.compiling import FAST_COMPILE, with_standard_rules
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.implicit import with_derivatives
 from pbcm_jax.core.model import Model, Params, Start
@@ -27,6 +27,7 @@ jax.tree_util.register_pytree_node(
 )
 
 
+@with_standard_rules
 def fit(
     model: Model,
     design: PyTree,

@@ -18,6 +18,7 @@ from pbcm_jax.core.arrays import (
     is_whole,
 )
 from pbcm_jax.core.distributions import Distribution
+from pbcm_jax.core.limits import check_size
 from pbcm_jax.core.model import Model, Params
 
 # Which entries are impossible, by the path to an array of the data and by cause.
@@ -102,7 +103,10 @@ def as_key(key: Any) -> Array:
     if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
         return key
     if dtype == np.uint32 and shape == (2,):
-        return jax.random.wrap_key_data(key)
+        return jax.random.wrap_key_data(key, impl="threefry2x32")
+    if dtype == np.uint32 and shape == (4,):
+        default = jax.default_prng_impl.value
+        return jax.random.wrap_key_data(key, impl=default if "rbg" in default else "rbg")
     if isinstance(key, jax.Array) and jnp.issubdtype(dtype, np.integer) and shape == ():
         return jax.random.key(key)
     raise TypeError(
@@ -141,7 +145,8 @@ def as_design(design: PyTree, models: Sequence[Model]) -> PyTree:
 
     design = with_floats(integers if accepted(integers) else [i for i in integers if accepted([i])])
     for model in models:
-        outline(model, design)  # Whatever is still wrong is the model's own error.
+        cells = outline(model, design).n_cells  # Whatever is still wrong is the model's own error.
+        check_size(model.name, model.n_params, cells)
         require_fixed_trials(model, design)
         if model.check and not is_traced(design):
             model.check(model, jax.device_get(design))

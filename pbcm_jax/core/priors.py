@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs, jeffreys
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced
+from pbcm_jax.core.compiling import with_standard_rules
 from pbcm_jax.core.coordinates import Coordinates
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.information import Volume
@@ -159,6 +160,7 @@ def volume_of(model: Model, design: PyTree, **options: Any) -> Volume:
     return Volume(model, design, sampling_stamp(model, design), **options)
 
 
+@with_standard_rules
 def sample_prior(key: Any, model: Model, design: PyTree, prior: Any = "uniform") -> Params:
     """One parameter dict from the prior, renormalised over the feasible set.
 

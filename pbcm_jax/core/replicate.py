@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, is_traced
+from pbcm_jax.core.compiling import with_standard_rules
 from pbcm_jax.core.distributions import Distribution
 from pbcm_jax.core.fit import fit
 from pbcm_jax.core.model import Model, Params
@@ -42,6 +43,7 @@ class Replicate(NamedTuple):
         return self.status == Status.CONVERGED
 
 
+@with_standard_rules
 def simulate(key: Any, model: Model, params: Params, design: PyTree) -> PyTree:
     """One data set from the model. Fixed parameters may be left out of `params`.
 
@@ -103,6 +105,7 @@ def key_for(key: Array, model: Model) -> Array:
     return jax.random.fold_in(key, jnp.uint32(stream_number(model.name)))
 
 
+@with_standard_rules
 def replicate(
     key: Any,
     models: Sequence[Model],

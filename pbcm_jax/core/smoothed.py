@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced, is_whole
+from pbcm_jax.core.compiling import with_standard_rules
 from pbcm_jax.core.draws import Draw, draw_all, with_whole_trials
 from pbcm_jax.core.fit import fit
 from pbcm_jax.core.model import Model, Params
@@ -39,6 +40,7 @@ class SmoothedRecovery(NamedTuple):
     infeasible: Array
 
 
+@with_standard_rules
 def smoothed_recovery(
     key: Any,
     models: Sequence[Model],

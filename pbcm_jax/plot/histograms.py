@@ -43,6 +43,7 @@ def draw_differences(
     fontsize: str = "small",
 ) -> None:
     """Draw one panel, with its legend."""
+    result, note = style.as_tested(result)
     data, left_out = result._differences("This plot").drawable()
     atoms = _atoms(data) if bins is None else None
     edges = _edges(data, bins)
@@ -65,7 +66,7 @@ def draw_differences(
         entries.append((artist, f"Data from {name}{style.failure_note(*left_out[i])}"))
         tallest = max(tallest, heights.max())
     marks = [ax.axvline(0, color="0.6", lw=0.8, zorder=0)]
-    if criterion:
+    if criterion and not note:
         with suppress(TooManyFailures):  # The legend shows the failures.
             best = result.criterion()
             marks.append(ax.axvline(best.value, color="0.2", ls=":", lw=1.4))
@@ -82,7 +83,7 @@ def draw_differences(
     ax.update_datalim([(0, tallest / free)])
     ax.autoscale_view()
     ax.set_ylabel("Density" if atoms is None else "Probability")
-    ax.set_xlabel(delta_label(result))
+    ax.set_xlabel(delta_label(result) + note)
 
 
 def _legend_on_top(ax: "Axes", entries: list[tuple[Any, str]], fontsize: str) -> float:

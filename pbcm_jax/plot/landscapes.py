@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.checks import model_index, observed_gof
-from pbcm_jax.analysis.landscape import observed_pairs, usable_fits
+from pbcm_jax.analysis.landscape import Landscape, observed_pairs, usable_fits
 from pbcm_jax.analysis.neighbours import Neighbours
 from pbcm_jax.analysis.report import measure_name
 from pbcm_jax.analysis.result import Result
@@ -52,7 +52,7 @@ def landscape(
         ax: Where to draw.
     """
     style.require_result(result)
-    pair = result._two(a, b, "plot.landscape")
+    pair, note = style.as_tested(result._two(a, b, "plot.landscape"))
     if kind not in ("auto", "scatter", "density"):
         raise ValueError(f"kind must be 'auto', 'scatter' or 'density'; got {kind!r}.")
     shown = [0, 1] if data_from is None else [model_index(pair.names, data_from, "data_from")]
@@ -64,7 +64,7 @@ def landscape(
         np.empty((0, 2)) if observed is None else observed_pairs(observed, pair.names, "observed")
     )
     smooth = kind == "density" or (kind == "auto" and pair.m > _DOTS)
-    densities = pair.landscape().densities if smooth else None
+    densities = Landscape(pair.record).densities if smooth else None
     samples = usable_fits(pair.record, KNN_REPLICATES)
     drawn = {i: samples[i][:_DOTS] for i in shown}
 
@@ -100,7 +100,7 @@ def landscape(
         entries.append((marks, "Observed"))
     first, second = pair.names
     measure = measure_name(pair.record)
-    ax.set_xlabel(style.plain(f"Fit of {first} ({measure})"))
+    ax.set_xlabel(style.plain(f"Fit of {first} ({measure})") + note)
     ax.set_ylabel(style.plain(f"Fit of {second} ({measure})"))
     corner: dict[str, Any] = {"transform": ax.transAxes, "fontsize": "small", "style": "italic"}
     left, right, bottom, top = ax.axis()
@@ -158,8 +158,7 @@ def _scatter(ax: "Axes", samples: dict[int, np.ndarray]) -> None:
 
 
 def _contours(ax: "Axes", density: Any, index: int) -> None:
-    first, second, height = density.mesh()
-    levels = np.unique([density.level(mass) for mass in _MASSES])
+    first, second, height, levels = density.contours(_MASSES)
     levels = levels[(levels > 0) & (levels < height.max())]
     if not len(levels):
         return

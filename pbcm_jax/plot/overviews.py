@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbcm_jax.analysis.group import GroupResult
+from pbcm_jax.analysis.group import shared_names
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.plot import style
 from pbcm_jax.plot.histograms import delta_label, draw_differences
@@ -94,7 +94,8 @@ def _pairs_by_participant(results: Any, a: str | None, b: str | None) -> dict[An
             "results must map participants to results, as informed_group() returns. For one "
             "result, use plot.differences."
         )
-    return {who: one._two(a, b, "This plot") for who, one in GroupResult(results).items()}
+    shared_names(results)
+    return {who: one._two(a, b, "This plot") for who, one in results.items()}
 
 
 def _panel(ax: "Axes", pair: Result, colours: tuple[int, int]) -> None:

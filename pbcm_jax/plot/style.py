@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.result import Result
+from pbcm_jax.analysis.totals import is_biased
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,6 +42,15 @@ def require_result(result: Any) -> None:
             f"result must be a Result, not a {type(result).__name__}. From a group, take one "
             "participant or its .total."
         )
+
+
+def as_tested(result: Result) -> tuple[Result, str]:
+    """The replicates that a verdict uses, and a line for the axis if they are a group's total."""
+    if not is_biased(result.record):
+        return result, ""
+    if result.record.double_gof is None:
+        return result, "\n(biased sums: no basis for a verdict)"
+    return result._reference, "\n(sums corrected for bias)"
 
 
 def one_axes(ax: "Axes | None", size: tuple[float, float] = (6.0, 3.8)) -> "Axes":

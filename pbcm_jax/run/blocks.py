@@ -17,6 +17,10 @@ def rows_of(tree: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
+def repeated(tree: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), tree)
+
+
 def stacked(trees: list[PyTree]) -> PyTree:
     if len(trees) == 1:
         return trees[0]

@@ -2,12 +2,24 @@
 
 import difflib
 import math
+import unicodedata
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "correct": 1, "incorrect": 0}
+_SUMMARIES = {
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "all",
+    "overall",
+    "sum",
+    "mean",
+    "average",
+}
 
 
 class Columns:
@@ -31,20 +43,29 @@ class Columns:
         if not kept.size:
             raise ValueError("table has no rows. Check how it was read or filtered.")
         self.table = table.iloc[kept]
-        self.labels = {name: _codes(name, given) for name, given in (labels or {}).items()}
-        for name in self.labels:
-            self.column(name)
+        self._labels: dict[int, dict[Any, float]] = {}
+        for name, given in (labels or {}).items():
+            if (position := self._position(name)) in self._labels:
+                raise ValueError(f"labels has two entries for column {name!r}. Keep one.")
+            self._labels[position] = _codes(name, given)
 
     def __len__(self) -> int:
         return len(self.table)
 
+    def labels(self, name: Hashable) -> dict[Any, float] | None:
+        """The number for each of a column's labels, however either spells the column."""
+        return self._labels.get(self._position(name))
+
     def column(self, name: Hashable) -> Any:
+        return self.table.iloc[:, self._position(name)]
+
+    def _position(self, name: Hashable) -> int:
         names = [_tidy(entry) for entry in self.table.columns]
         if names.count(_tidy(name)) == 1:
-            return self.table.iloc[:, names.index(_tidy(name))]
+            return names.index(_tidy(name))
         alike = [i for i, entry in enumerate(names) if _folded(entry) == _folded(_tidy(name))]
         if len(alike) == 1:
-            return self.table.iloc[:, alike[0]]
+            return alike[0]
         if alike:
             raise ValueError(f"table has two columns named like {name!r}. Drop or rename one.")
         folded = {str(entry).casefold(): entry for entry in names}
@@ -72,7 +93,7 @@ class Columns:
 
     def numbers(self, name: Hashable, *, truth: bool = False) -> np.ndarray:
         """The column as floats, or as its labels' codes. With `truth`, 'yes' is 1 and so on."""
-        column, codes = self.column(name), self.labels.get(name)
+        column, codes = self.column(name), self.labels(name)
         index, distinct = column.factorize()
         read = [_number(_tidy(entry), codes, truth) for entry in distinct]
         stray = np.array([value is None for value in read] + [False])[index]
@@ -100,7 +121,7 @@ class Columns:
         entries = [_tidy(entry) for entry in distinct]
         alike: dict[Any, Any] = {}
         for entry in entries:
-            if (twin := alike.setdefault(_folded(entry), entry)) != entry:
+            if (twin := alike.setdefault(_identity(entry), entry)) != entry:
                 raise ValueError(
                     f"table: column {name!r} holds both {twin!r} and {entry!r}. Spell one "
                     "participant in one way, or make the names of two differ by more."
@@ -108,6 +129,10 @@ class Columns:
         names = [alike[key] for key in sorted(alike, key=_numbers_first)]
         places = {entry: place for place, entry in enumerate(names)}
         rows = np.array([places[entry] for entry in entries])[index]
+        summary = np.array([str(entry).casefold().rstrip(":") in _SUMMARIES for entry in names])
+        if len(names) > 1:
+            cause = "which reads as a summary of other rows. Drop it, or rename the participant."
+            self.refuse(name, summary[rows], cause)
         # Any text can name a participant, but one row of text among numbers is a slip or a total.
         sizes = np.bincount(rows)
         numeric = np.array([isinstance(_folded(str(entry)), int | float) for entry in names])
@@ -125,11 +150,11 @@ def _blank(column: Any) -> np.ndarray:
 
 
 def _tidy(entry: Any) -> Any:
-    """Text without padding, and a plain int for the 3.0 that empty rows turn a 3 into."""
+    """Text composed and unpadded, and a plain int for the 3.0 that empty rows turn a 3 into."""
     entry = entry.item() if isinstance(entry, np.generic) else entry
     if isinstance(entry, float) and entry.is_integer():
         return int(entry)
-    return entry.strip() if isinstance(entry, str) else entry
+    return unicodedata.normalize("NFC", entry.strip()) if isinstance(entry, str) else entry
 
 
 def _folded(entry: Any) -> Any:
@@ -143,6 +168,13 @@ def _folded(entry: Any) -> Any:
     if entry.isdecimal():
         return int(entry)  # A long identifier would lose digits as a float.
     return value if math.isfinite(value) else entry.casefold()
+
+
+def _identity(entry: Any) -> Any:
+    """As `_folded`, except that as text 1.1 and 1.10 are two people, such as of one family."""
+    folded = _folded(entry)
+    is_fraction = isinstance(folded, float) and not folded.is_integer()
+    return str(entry) if is_fraction and isinstance(entry, str) else folded
 
 
 def _numbers_first(entry: Any) -> tuple[bool, Any]:
@@ -171,7 +203,11 @@ def _number(entry: Any, codes: dict[Any, float] | None, truth: bool) -> float | 
     if isinstance(entry, str) and not entry:
         return math.nan
     if codes:
-        matches = {code for label, code in codes.items() if _folded(label) == _folded(entry)}
+        matches = set()
+        for label, code in codes.items():
+            fold = _identity if isinstance(label, str) and isinstance(entry, str) else _folded
+            if fold(label) == fold(entry):
+                matches.add(code)
         return codes.get(entry, matches.pop() if len(matches) == 1 else None)
     if isinstance(entry, str):
         entry = _TRUTH.get(entry.casefold(), _folded(entry)) if truth else _folded(entry)

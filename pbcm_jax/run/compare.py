@@ -14,12 +14,13 @@ from pbcm_jax.core.solver import Solver
 from pbcm_jax.run.complexity import complexity
 from pbcm_jax.run.evidence import log_evidence
 from pbcm_jax.run.from_priors import one_per_model
-from pbcm_jax.run.observed import checked_data, observe
+from pbcm_jax.run.observed import checked_data, observed_fit
 from pbcm_jax.run.schedule import check_chunk_size
 from pbcm_jax.run.verbs import fitters_for
-from pbcm_jax.run.workers import Workers, progress_bar
+from pbcm_jax.run.workers import Workers, on_its_devices, progress_bar
 
 
+@on_its_devices
 def compare(
     key: Any,
     models: Sequence[Model],
@@ -68,7 +69,7 @@ def compare(
 
     for fitter in fitters:
         fitter.prepare(batch)
-        fits[fitter.model.name] = observe(fitter, batch).fit
+        fits[fitter.model.name] = observed_fit(fitter, batch)
     with progress_bar(len(models) * (len(penalties) + 1), "figures", progress) as bar:
         for model, own in zip(models, priors, strict=True):
             for method, column in penalties.items():

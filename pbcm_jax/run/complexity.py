@@ -20,8 +20,10 @@ from pbcm_jax.core.priors import sample_prior, volume_of
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.run.integrals import joined, keys_for, log_volume
 from pbcm_jax.run.nml import nml
+from pbcm_jax.run.workers import on_its_devices
 
 
+@on_its_devices
 def complexity(
     key: Any,
     model: Model,

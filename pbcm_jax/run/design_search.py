@@ -34,13 +34,14 @@ from pbcm_jax.run.blocks import length, rows_of
 from pbcm_jax.run.designs import check_rule
 from pbcm_jax.run.free_variables import FreeVariables
 from pbcm_jax.run.simulator import as_keys
-from pbcm_jax.run.verbs import fitters_for, uninformed
-from pbcm_jax.run.workers import Workers, progress_bar
+from pbcm_jax.run.verbs import fitters_for, whole_run
+from pbcm_jax.run.workers import Workers, on_its_devices, progress_bar
 
 _POOL = 2048  # Draws from each prior, which the steps resample.
 _SOFTNESS = 0.25  # The temperature, as a share of the typical gap between two fits.
 
 
+@on_its_devices
 def optimize_design(
     key: Any,
     models: Sequence[Model],
@@ -86,7 +87,7 @@ def optimize_design(
     options |= {"chunk_size": chunk_size, "devices": devices}
     pilot_key, search_key, fresh_key = jax.random.split(key, 3)
 
-    pilot = uninformed(pilot_key, models, start, m=_POOL, **options)
+    pilot = whole_run(pilot_key, models, start, m=_POOL, **options)
     pilot.confusion(rule)  # This refuses models whose fits fail too often.
     ascent = _Ascent(models, variables, pilot.record, rule, gof, solver, Workers(devices))
     optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.06, steps), b2=0.95)
@@ -95,7 +96,7 @@ def optimize_design(
     found = variables.finished(variables.at(end, inset=False))
 
     before, after = (
-        uninformed(fresh_key, models, candidate, m=m, keep_params=False, **options)
+        whole_run(fresh_key, models, candidate, m=m, keep_params=False, **options)
         for candidate in (start, found)
     )
     matrices = {"start": before.confusion(rule), "found": after.confusion(rule)}

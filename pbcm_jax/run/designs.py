@@ -14,10 +14,11 @@ from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.core.stamp import digest
-from pbcm_jax.run.verbs import uninformed
-from pbcm_jax.run.workers import progress_bar
+from pbcm_jax.run.verbs import whole_run
+from pbcm_jax.run.workers import on_its_devices, progress_bar
 
 
+@on_its_devices
 def compare_designs(
     key: Any,
     models: Sequence[Model],
@@ -60,7 +61,7 @@ def compare_designs(
     matrices = {}
     with progress_bar(len(labelled), "designs", progress) as bar:
         for name, design in labelled.items():
-            result = uninformed(key, models, design, keep_params=False, **options)
+            result = whole_run(key, models, design, keep_params=False, **options)
             matrices[name] = result.confusion(rule)
             bar.update()
     return DesignComparison(matrices, label or variable)

@@ -33,11 +33,12 @@ from pbcm_jax.run.integrals import (
 from pbcm_jax.run.observed import checked_data
 from pbcm_jax.run.schedule import check_chunk_size
 from pbcm_jax.run.verbs import fitters_for
-from pbcm_jax.run.workers import Workers
+from pbcm_jax.run.workers import Workers, on_its_devices
 
 _BLOCK = 2048
 
 
+@on_its_devices
 def log_evidence(
     key: Any,
     model: Model,
@@ -63,19 +64,7 @@ def log_evidence(
         devices: As for `informed`. The first of them does the work.
     """
     check_chunk_size(chunk_size)
-    with jax.default_device(Workers(devices).devices[0]):
-        return _log_evidence(key, inputs.as_model(model), design, data, prior, solver, progress)
-
-
-def _log_evidence(
-    key: Any,
-    model: Model,
-    design: PyTree,
-    data: PyTree,
-    prior: Any,
-    solver: Solver | None,
-    progress: bool,
-) -> Estimate:
+    model = inputs.as_model(model)
     keys = keys_for(key, model.name, "evidence")
     prior = Prior(prior, model)
     fitters = fitters_for([model], design, "nll", solver, Workers())

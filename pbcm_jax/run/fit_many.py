@@ -26,11 +26,12 @@ from pbcm_jax.run.fitter import Fitter
 from pbcm_jax.run.observed import checked_data
 from pbcm_jax.run.schedule import check_chunk_size, chunked
 from pbcm_jax.run.verbs import fitters_for
-from pbcm_jax.run.workers import Workers, progress_bar
+from pbcm_jax.run.workers import Workers, on_its_devices, progress_bar
 
 _FEW = 32  # So few data sets cost less to search thoroughly than to pilot.
 
 
+@on_its_devices
 def fit_many(
     model: Model,
     design: PyTree,

@@ -19,11 +19,23 @@ from pbcm_jax.core.stamp import digest, stamp
 from pbcm_jax.core.tree import Static
 from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.batch import fit_batch
-from pbcm_jax.run.blocks import in_blocks, rows_of
+from pbcm_jax.run.blocks import in_blocks, repeated, rows_of
 from pbcm_jax.run.effort import Plan
 from pbcm_jax.run.fitter import Fitter
-from pbcm_jax.run.observed import observe
-from pbcm_jax.run.simulator import RESAMPLE, Drawn, Simulator, Stream, as_keys, sample_each
+from pbcm_jax.run.observed import observed_fit, rests_on_single_trials
+from pbcm_jax.run.simulator import (
+    LEFT_OUT,
+    RESAMPLE,
+    Drawn,
+    Simulator,
+    Stream,
+    as_keys,
+    sample_each,
+)
+
+# Counts redrawn at their own proportions have (n - 1) / n of the variance that they should. Below
+# this n, a random trial is left out first, which undoes that (Hesterberg's bootknife).
+_FEW_TRIALS = 10
 
 
 class FromData:
@@ -69,12 +81,15 @@ class FromData:
         if self.mode != "nonparametric":
             return None, ""
         # Redrawing single trials would only copy them.
-        if fitter.outline.kind in (Binomial, Multinomial) and np.max(fitter.blank.n) > 1:
+        if fitter.outline.kind in (Binomial, Multinomial) and not any(
+            rests_on_single_trials(each, 0.1) for each in self.fitters.values()
+        ):
             return jax.device_get(_observed_counts(fitter.blank, self.data)), ""
         raise ValueError(
-            "uncertainty='nonparametric' redraws counts out of several trials, and for other data "
-            "it cannot know which observations are exchangeable. Use uncertainty='parametric', or "
-            "pbcm.resample_iid if all are exchangeable, or a function (key, design, data) -> data."
+            "uncertainty='nonparametric' redraws counts out of several trials. It would only copy "
+            "cells of one trial, and for other data it cannot know which observations are "
+            "exchangeable. Use uncertainty='parametric', or pbcm.resample_iid if all are "
+            "exchangeable, or a function (key, design, data) -> data."
         )
 
     def prepare(self, name: str, stream: Stream) -> None:
@@ -94,29 +109,27 @@ class FromData:
             if fitter.size:
                 fitter = Fitter(fitter.model, fitter.design, "rmsd", fitter.solver, fitter.backend)
                 fitter.prepare(batch)
-                self.fitters[name], fit = fitter, observe(fitter, batch).fit
+                self.fitters[name], fit = fitter, observed_fit(fitter, batch)
         self.estimates[name] = fit.params
-
-    def _estimate(self, name: str, count: int) -> Params:
-        params = self.estimates[name]
-        return {
-            key: np.broadcast_to(value, (count, *np.shape(value))) for key, value in params.items()
-        }
 
     def resample(self, name: str, stream: Stream, index: np.ndarray) -> PyTree:
         simulator = self.simulators[name]
         if self.mode == "parametric":
-            return simulator.simulate(stream, index, self._estimate(name, len(index)), RESAMPLE)[0]
+            return simulator.simulate(
+                stream, index, repeated(self.estimates[name], len(index)), RESAMPLE
+            )[0]
         keys = stream.keys(RESAMPLE, "", index)
         if callable(self.resampler):
             static = Static(self.resampler), self.resampler_stamp
             kernel = functools.partial(_resample, *static, self.design, self.data)
             return in_blocks(kernel, simulator.block, keys)
         counts = rows_of(rows_of(self.resampler, None), np.zeros(len(index), int))
+        if np.any((self.resampler.n > 1) & (self.resampler.n < _FEW_TRIALS)):
+            counts = _less_one_trial(counts, simulator.block, stream.keys(LEFT_OUT, "", index))
         return in_blocks(sample_each, simulator.block, counts, keys)
 
     def draw(self, name: str, stream: Stream, index: np.ndarray) -> Drawn:
-        fitter, estimate = self.fitters[name], self._estimate(name, len(index))
+        fitter, estimate = self.fitters[name], repeated(self.estimates[name], len(index))
         if self.mode == "none" or not fitter.size:
             return Drawn(estimate)
         fits = fit_batch(fitter, self.plans[name], self.resample(name, stream, index), index)
@@ -125,6 +138,17 @@ class FromData:
             values[~np.isfinite(fits.gof)] = estimate[key][0]
         fits.status[fits.status == Status.IMPOSSIBLE] = Status.INFEASIBLE
         return Drawn(fits.params, status=fits.status)
+
+
+def _less_one_trial(counts: Any, block: int, keys: np.ndarray) -> Any:
+    """The observed distributions, with a random trial taken out of each cell that has few."""
+    layout: Any = jax.tree.structure(counts)
+    trial = in_blocks(
+        sample_each, block, layout.unflatten([np.minimum(counts.n, 1), counts.p]), keys
+    )
+    n = counts.n[..., None] if isinstance(counts, Multinomial) else counts.n
+    rest = (np.round(n * counts.p) - trial) / np.maximum(n - 1, 1)
+    return layout.unflatten([counts.n, np.where((n > 1) & (n < _FEW_TRIALS), rest, counts.p)])
 
 
 def resample_iid(key: Array, design: PyTree, data: PyTree) -> PyTree:

@@ -1,21 +1,19 @@
 """The informed cross-fitting for many participants at once."""
 
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from pbcm_jax.analysis.group import GroupResult
+from pbcm_jax.analysis.participants import label as label_of
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, as_arrays
 from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof
 from pbcm_jax.core.solver import Solver
-from pbcm_jax.core.stamp import digest
-from pbcm_jax.run.checkpoint import Folder
+from pbcm_jax.run.checkpoint import Folder, for_group
 from pbcm_jax.run.fitter import Fitter
 from pbcm_jax.run.from_data import FromData
 from pbcm_jax.run.observed import checked_data
@@ -24,8 +22,10 @@ from pbcm_jax.run.schedule import Schedule
 from pbcm_jax.run.simulator import Simulator, as_stream
 from pbcm_jax.run.study import Study
 from pbcm_jax.run.verbs import fitters_for
+from pbcm_jax.run.workers import on_its_devices
 
 
+@on_its_devices
 def informed_group(
     key: Any,
     models: Sequence[Model],
@@ -42,6 +42,8 @@ def informed_group(
     checkpoint: Folder | None = None,
 ) -> GroupResult:
     """`informed` for each participant, on a random stream that goes by their name.
+
+    Each replicate also takes one or two further data sets, which correct the group's `total`.
 
     Args:
         participants: `(design, data)` by name. Designs may differ. Those whose arrays have the
@@ -72,9 +74,10 @@ def informed_group(
             source = FromData(fitters, [s.under(design) for s in simulators], batch, uncertainty)
         own = stream._replace(participant=label)
         studies.append(Study(own, fitters, source, batch, keep_params, len(labels)))
-    folders = [checkpoint and Path(checkpoint, _folder_name(label)) for label in labels]
-    records = schedule.run(studies, folders)
-    return GroupResult(dict(zip(participants, map(Result, records), strict=True)))
+    identities = {who: study.identity for who, study in zip(participants, studies, strict=True)}
+    records = schedule.run(studies, for_group(checkpoint, identities))
+    pairs = zip(participants, records, strict=True)
+    return GroupResult({who: Result(record) for who, record in pairs if len(record.replicates)})
 
 
 def _labels(participants: Any) -> list[str]:
@@ -83,7 +86,7 @@ def _labels(participants: Any) -> list[str]:
         raise ValueError("participants must be a dict from one or more names to (design, data).")
     labels = []
     for name, pair in participants.items():
-        label = ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+        label = label_of(name)
         if not isinstance(pair, Sequence) or len(pair) != 2:
             raise ValueError(
                 f"participants: the entry for {label!r} must be a pair (design, data)."
@@ -92,7 +95,3 @@ def _labels(participants: Any) -> list[str]:
             raise ValueError(f"participants has two names that read {label!r}. Rename one.")
         labels.append(label)
     return labels
-
-
-def _folder_name(label: str) -> str:
-    return f"participant-{re.sub(r'[^A-Za-z0-9]', '', label)[:40]}-{digest(label)[:8]}"

@@ -96,6 +96,17 @@ def reach(model: Model, design: PyTree, points: Array, recipe: Recipe) -> Array:
     return jnp.any(jnp.abs(slopes) > 0, axis=0)
 
 
+@compiled(FAST_COMPILE, static_argnums=(3, 4))
+def jacobian(model: Model, design: PyTree, x: Array, recipe: Recipe, reverse: bool) -> Array:
+    """(cells, coordinates): how a built-in distribution's predictions move within the space."""
+    objective = Objective(model, design, recipe.gof.value)
+
+    def predict(x: Array) -> Array:
+        return objective.distribution(objective.coordinates.normalise(x)).prediction.ravel()
+
+    return (jax.jacrev if reverse else jax.jacfwd)(predict)(x)
+
+
 @compiled(static_argnames="recipe")
 def own_ends(model: Model, design: PyTree, data: PyTree, recipe: Recipe) -> Array:
     return jax.vmap(functools.partial(own_end, Objective(model, design, "nll")))(data)

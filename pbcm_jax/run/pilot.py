@@ -11,7 +11,7 @@ from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.run.effort import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.fitter import prepare_all
 from pbcm_jax.run.from_data import FromData
-from pbcm_jax.run.observed import observation_of, observe
+from pbcm_jax.run.observed import observe
 from pbcm_jax.run.study import Study
 from pbcm_jax.run.workers import Workers
 
@@ -46,7 +46,7 @@ def prepare(studies: Sequence[Study], workers: Workers) -> None:
     if has_data:
         list(workers.map(survey, names))
         for study, observed in for_all(lambda s, name: observe(s.fitters[name], s.batch)):
-            study.observation = observation_of(study.batch, observed)
+            study.adopt(observed)
 
     list(workers.map(lambda name: _prepare_sources(studies, name, index), names))
     pilots = []
@@ -66,6 +66,7 @@ def prepare(studies: Sequence[Study], workers: Workers) -> None:
     list(workers.map(plan, names))
     for study in studies:
         study.pilot_starts = study.starts
+    list(for_all(Study.simulate_deviances))
 
 
 def _prepare_sources(studies: Sequence[Study], name: str, index: np.ndarray) -> None:

@@ -23,8 +23,8 @@ from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof
 from pbcm_jax.core.solver import Solver
 from pbcm_jax.run.designs import check_rule
-from pbcm_jax.run.verbs import uninformed
-from pbcm_jax.run.workers import progress_bar
+from pbcm_jax.run.verbs import whole_run
+from pbcm_jax.run.workers import on_its_devices, progress_bar
 
 _FIRST_N = 32
 _GLANCE = 400  # Replicates that suffice to see that an n is far too small.
@@ -39,6 +39,7 @@ class TargetNotReached(ValueError):
     curve: DesignComparison
 
 
+@on_its_devices
 def sample_size(
     key: Any,
     models: Sequence[Model],
@@ -86,7 +87,7 @@ def sample_size(
         def measure(n: int, stream: int, m: int) -> Confusion:
             bar.set_description(f"n = {n:,}")
             try:
-                result = uninformed(
+                result = whole_run(
                     jax.random.fold_in(key, stream), models, design_for(n), m=m, **options
                 )
                 patterns = np.unique(result.gof.round(3).reshape(-1, len(models)), axis=0)

@@ -1,21 +1,25 @@
 """Running a study's replicates in chunks, with progress, checkpoints and a memory check."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import psutil
 
 from pbcm_jax.analysis import storage
 from pbcm_jax.analysis.parts import select
 from pbcm_jax.analysis.record import Record
 from pbcm_jax.core.arrays import is_whole
-from pbcm_jax.run.checkpoint import Checkpoint, Folder
+from pbcm_jax.core.limits import require_memory
+from pbcm_jax.run.checkpoint import Checkpoint
+from pbcm_jax.run.effort import PILOT_SIZE
 from pbcm_jax.run.pilot import prepare
 from pbcm_jax.run.study import Study, columns
 from pbcm_jax.run.workers import Workers, progress_bar
 
 _MOST_REPLICATES = 2**32
+_LEAST_CHUNK = 32
 _MOST_FINDINGS = 64  # Of one pass's audits. Every saved part holds them in its settings.
 
 
@@ -41,8 +45,8 @@ def chunked(
     index: np.ndarray, chunk_size: int | None, work: int, workers: Workers
 ) -> list[np.ndarray]:
     """`index` in chunks: by default of at most `work` entries, and enough for every thread."""
-    even = -(-len(index) // (workers.threads * workers.hosts))
-    size = chunk_size or max(32, min(work, even))
+    even = -(-len(index) // (workers.least_threads * workers.hosts))
+    size = chunk_size or max(_LEAST_CHUNK, min(work, even))
     return [index[first : first + size] for first in range(0, len(index), size)]
 
 
@@ -54,13 +58,15 @@ class Schedule:
         self.replicates, self.workers = as_replicates(m), Workers(devices)
         self.progress, self.chunk_size = progress, chunk_size
 
-    def run(self, studies: Sequence[Study], folders: Sequence[Folder | None]) -> list[Record]:
-        """Each study's record, checkpointed in its folder."""
+    def run(
+        self, studies: Sequence[Study], saved: Sequence[Checkpoint | None], *, whole: bool = False
+    ) -> list[Record]:
+        """Each study's record, kept in its checkpoint.
+
+        After Ctrl-C with no checkpoint, and unless they must be `whole`, they hold the finished
+        replicates, which for some of a group may be none.
+        """
         self._require_memory(studies)
-        saved = [
-            None if folder is None else Checkpoint(folder, study.identity)
-            for study, folder in zip(studies, folders, strict=True)
-        ]
         index = np.arange(self.replicates.start, self.replicates.stop, self.replicates.step)
         shown = self.progress and self.workers.leads
         with progress_bar(len(index) * len(studies), "replicates", shown) as bar:
@@ -69,41 +75,50 @@ class Schedule:
             for study, checkpoint in zip(studies, saved, strict=True):
                 study.raise_effort(checkpoint.effort if checkpoint else {})
             bar.set_description("Fitting")
-            while True:
-                bar.reset()
-                ledgers = [_Ledger(*each, index) for each in zip(studies, saved, strict=True)]
+            ledgers = [_Ledger(*each, index) for each in zip(studies, saved, strict=True)]
+            try:
                 self._fill(ledgers, bar)
-                if not _raise_effort(ledgers, self.workers):
-                    return [ledger.record for ledger in ledgers]
-                del ledgers  # Frees one pass before the next is allocated.
-                bar.set_description("Refitting with more starts")
+                while _raise_effort(ledgers, self.workers):
+                    bar.set_description("Refitting with more starts")
+                    self._fill(ledgers, bar)
+            except KeyboardInterrupt:
+                done = sum(int(ledger.done.sum()) for ledger in ledgers)
+                if whole or any(saved) or not done:
+                    raise
+                warnings.warn(
+                    f"Interrupted. The result holds the {done:,} replicates that had finished, of "
+                    f"{len(index) * len(studies):,}.",
+                    stacklevel=2,
+                )
+                return [ledger.finished() for ledger in ledgers]
+            return [ledger.record for ledger in ledgers]
 
     def _require_memory(self, studies: Sequence[Study]) -> None:
         study, replicates = studies[0], self.replicates
         count = (replicates.stop - replicates.start - 1) // replicates.step + 1
         # Analysing a result takes about as much again as its GOFs.
         needed = count * len(studies) * (study.bytes_per_replicate() + 8 * len(study.names) ** 2)
-        available = psutil.virtual_memory().available
-        if needed > available:
-            remedy = "Pass keep_params=False, lower m," if study.keep_params else "Lower m,"
-            raise MemoryError(
-                f"m = {count:,} needs {needed / 2**30:,.1f} GiB of memory, and "
-                f"{available / 2**30:,.1f} GiB is available. {remedy} or run shards with "
-                "m=range(...)."
-            )
+        remedy = "Pass keep_params=False, lower m," if study.keep_params else "Lower m,"
+        require_memory(needed, f"m = {count:,}", f"{remedy} or run shards with m=range(...)")
+        cells = max(fitter.outline.n_cells for fitter in study.fitters.values())
+        # The pilot's data sets from every model, and a chunk's for every thread, each with a copy.
+        held = PILOT_SIZE * len(study.names) + min(count, _LEAST_CHUNK) * self.workers.threads
+        remedy = "Pool the trials of each condition"
+        require_memory(16 * cells * held, f"A run on data sets of {cells:,} values", remedy)
         if replicates[-1] >= _MOST_REPLICATES:
             raise ValueError(f"m reaches replicate {replicates[-1]:,}. Keep it below 2**32.")
 
     def _fill(self, ledgers: Sequence["_Ledger"], bar: Any) -> None:
         """One pass over the missing replicates, with the studies' present plans."""
         workers, jobs = self.workers, []
+        bar.reset()
         for number, ledger in enumerate(ledgers):
             missing = ledger.restore()
             bar.update(len(ledger.record.replicates) - len(missing))
             block = min(fitter.block for fitter in ledger.study.fitters.values())
             # Audits and retries of a few rows cost the same as those of a few dozen.
             work = min(4 * block, 8 * block // sum(ledger.study.starts.values()))
-            size = self.chunk_size or (work if len(ledgers) >= workers.threads else None)
+            size = self.chunk_size or (work if len(ledgers) >= workers.least_threads else None)
             # A job's entries number the study as well as the replicate.
             jobs += chunked(missing + number * _MOST_REPLICATES, size, work, workers)
         workers.wait_for_all()
@@ -146,16 +161,31 @@ class _Ledger:
 
     def __init__(self, study: Study, checkpoint: Checkpoint | None, index: np.ndarray) -> None:
         self.study, self.checkpoint, self.record = study, checkpoint, study.blank_record(index)
+        self.done = np.zeros(len(index), bool)  # By this pass or an earlier one.
+        self._first_settings = self.record.settings
         self._unsaved: list[np.ndarray] = []
 
     def _store(self, replicates: np.ndarray, values: list[np.ndarray]) -> np.ndarray:
         rows = np.searchsorted(self.record.replicates, replicates)
+        self.done[rows] = False
         for target, value in zip(columns(self.record), values, strict=True):
             target[rows] = value
+        self.done[rows] = True
         return rows
+
+    def finished(self) -> Record:
+        """The replicates so far, with the effort that all of them had at least."""
+        settings, count = dict(self._first_settings), int(self.done.sum())
+        if count < len(self.done):
+            settings["interrupted"] = len(self.done)
+        if self.study.in_group:
+            settings["interrupted_group"] = self.study.group_size
+        rows = slice(count) if self.done[:count].all() else self.done  # A slice copies nothing.
+        return replace(select(self.record, rows), settings=settings)
 
     def restore(self) -> np.ndarray:
         """Take what the checkpoint holds, and give the replicates that are still missing."""
+        self.record = replace(self.record, settings=self.study.settings)
         index = self.record.replicates
         missing = np.ones(len(index), bool)
         for path, part in self.checkpoint.parts() if self.checkpoint else ():

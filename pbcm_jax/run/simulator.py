@@ -23,7 +23,7 @@ from pbcm_jax.core.priors import MOST_REJECTIONS, Prior, infeasible_prior, sampl
 from pbcm_jax.core.replicate import stream_number
 from pbcm_jax.run.blocks import block_size, in_blocks
 
-PARAMETERS, DATA, RESAMPLE = range(3)
+PARAMETERS, DATA, RESAMPLE, SECOND_ROUND, LEFT_OUT = range(5)
 
 
 class Stream(NamedTuple):
@@ -60,7 +60,9 @@ class Drawn(NamedTuple):
 class Simulator:
     def __init__(self, model: Model, design: PyTree, backend: str, prior: Prior | None = None):
         self.model, self.design, self.prior = model, design, prior
-        self.stamp = sampling_stamp(model, design, prior)
+        self.stamp = self.model_stamp = sampling_stamp(model, design)
+        if prior and prior.function.value:
+            self.stamp = sampling_stamp(model, design, prior)
         self.block = block_size(inputs.outline(model, design).n_cells, backend) // 8
 
     def under(self, design: PyTree) -> "Simulator":

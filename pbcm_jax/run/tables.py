@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from pbcm_jax.core.arrays import is_whole
 from pbcm_jax.run.columns import Columns
 
 Names = str | Sequence[Hashable] | None
@@ -51,6 +51,7 @@ def from_table(
         missing: What an empty response, count or value is: an "error", or a row to "skip". A
             skipped trial adds nothing to `design["n"]`, or is False in `design["mask"]`.
     """
+    n = np.asarray(n).item() if getattr(n, "shape", None) == () else n
     _check_layout(response, counts, values, n, order, feedback, missing)
     columns = Columns(table, labels)
     named = conditions if isinstance(conditions, Mapping) else {c: c for c in _listed(conditions)}
@@ -118,6 +119,8 @@ def _check_layout(
         raise ValueError(
             "counts needs n=, a column or a number. For counts with no n, use values=."
         )
+    if isinstance(n, Real) and not (float(n) >= 0 and round(float(n), 6).is_integer()):
+        raise ValueError(f"n must name a column, or be a whole number of trials; got {n!r}.")
     if n is not None and counts is None:
         raise ValueError("n goes with counts=. If the rows hold counts, name their column so.")
     if feedback is not None and (response is None or not _listed(order)):
@@ -198,7 +201,7 @@ def _checked_counts(
     counts = np.column_stack([whole(*pair) for pair in zip(names, counts.T, strict=True)])
     total = counts.sum(axis=1)
     if n is not None:
-        trials = whole(n, np.full(len(total), n) if is_whole(n, 0) else columns.numbers(n))
+        trials = whole(n, np.full(len(total), n) if isinstance(n, Real) else columns.numbers(n))
         if len(names) == 1:
             columns.refuse(names[0], total > trials, "which is more than its n. Correct either.")
             return trials, total
@@ -209,7 +212,7 @@ def _checked_counts(
 
 def _tallies(columns: Columns, name: Hashable, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What each trial adds to n, and to the counts."""
-    known = sorted(set(columns.labels.get(name, {0: 0, 1: 1}).values()))
+    known = sorted(set((columns.labels(name) or {0: 0, 1: 1}).values()))
     if known != list(range(max(len(known), 2))):
         raise ValueError(
             f"labels[{name!r}] must give every possible response, coded from 0 with no gap. "

@@ -11,7 +11,7 @@ from pbcm_jax.core.model import Model
 from pbcm_jax.core.objective import Gof
 from pbcm_jax.core.replicate import require_same_data
 from pbcm_jax.core.solver import Solver
-from pbcm_jax.run.checkpoint import Folder
+from pbcm_jax.run.checkpoint import Folder, for_run
 from pbcm_jax.run.fitter import Fitter
 from pbcm_jax.run.from_data import FromData
 from pbcm_jax.run.from_priors import FromPriors
@@ -19,7 +19,7 @@ from pbcm_jax.run.observed import checked_data
 from pbcm_jax.run.schedule import Schedule
 from pbcm_jax.run.simulator import Simulator, as_stream
 from pbcm_jax.run.study import Study
-from pbcm_jax.run.workers import Workers
+from pbcm_jax.run.workers import Workers, on_its_devices
 
 
 def fitters_for(
@@ -31,6 +31,7 @@ def fitters_for(
     return [Fitter(model, design, gof, solver, workers.backend) for model in models]
 
 
+@on_its_devices
 def informed(
     key: Any,
     models: Sequence[Model],
@@ -64,6 +65,7 @@ def informed(
         chunk_size: Replicates per job. It changes no result.
         devices: A list of JAX devices, or a number of them. All by default.
         checkpoint: A folder that keeps finished replicates, so that the same call resumes.
+            Without one, Ctrl-C returns the finished replicates as the result, with a warning.
     """
     stream, models = as_stream(key), inputs.as_models(models)
     schedule = Schedule(m, progress, chunk_size, devices)
@@ -71,10 +73,11 @@ def informed(
     batch = checked_data(fitters, data, "data", many=False)
     simulators = [Simulator(model, fitters[0].design, schedule.workers.backend) for model in models]
     source = FromData(fitters, simulators, batch, uncertainty)
-    (record,) = schedule.run([Study(stream, fitters, source, batch, keep_params)], [checkpoint])
-    return Result(record)
+    study = Study(stream, fitters, source, batch, keep_params)
+    return Result(*schedule.run([study], for_run(checkpoint, study.identity)))
 
 
+@on_its_devices
 def uninformed(
     key: Any,
     models: Sequence[Model],
@@ -107,6 +110,7 @@ def uninformed(
     return _from_priors(key, fitters, prior, batch, keep_params, schedule, checkpoint)
 
 
+@on_its_devices
 def parameter_recovery(
     key: Any,
     model: Model,
@@ -130,6 +134,24 @@ def parameter_recovery(
     return _from_priors(key, fitters, prior, None, True, schedule, checkpoint)
 
 
+def whole_run(
+    key: Any,
+    models: Sequence[Model],
+    design: PyTree,
+    *,
+    prior: Any,
+    m: int,
+    gof: Gof,
+    solver: Solver | None,
+    keep_params: bool = True,
+    **options: Any,
+) -> Result:
+    """`uninformed` as one step of a larger job, which Ctrl-C must stop."""
+    schedule = Schedule(m, **options)
+    fitters = fitters_for(models, design, gof, solver, schedule.workers)
+    return _from_priors(key, fitters, prior, None, keep_params, schedule, None, whole=True)
+
+
 def _from_priors(
     key: Any,
     fitters: Sequence[Fitter],
@@ -138,8 +160,9 @@ def _from_priors(
     keep_params: bool,
     schedule: Schedule,
     checkpoint: Folder | None,
+    whole: bool = False,
 ) -> Result:
     stream, models = as_stream(key), [fitter.model for fitter in fitters]
     source = FromPriors(models, fitters[0].design, prior, schedule.workers.backend)
-    (record,) = schedule.run([Study(stream, fitters, source, batch, keep_params)], [checkpoint])
-    return Result(record)
+    study = Study(stream, fitters, source, batch, keep_params)
+    return Result(*schedule.run([study], for_run(checkpoint, study.identity), whole=whole))

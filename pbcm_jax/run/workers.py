@@ -5,11 +5,14 @@ call keeps little more than one core busy, so each core counts as a device.
 """
 
 import collections
+import contextlib
+import functools
 import itertools
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -17,10 +20,25 @@ import psutil
 from jax.experimental import multihost_utils
 
 from pbcm_jax.core.arrays import PyTree, is_whole
+from pbcm_jax.core.compiling import with_standard_rules
 from pbcm_jax.run.blocks import padded, rows_of
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
+
+# A `with` block sets these for its own thread alone.
+_INHERITED = (
+    "enable_x64",
+    "threefry_partitionable",
+    "default_matmul_precision",
+    "default_prng_impl",
+    "numpy_rank_promotion",
+    "numpy_dtype_promotion",
+    "debug_nans",
+    "debug_infs",
+    "log_compiles",
+)
 
 
 class Workers:
@@ -43,6 +61,13 @@ class Workers:
         kind = self.devices[0].device_kind
         self.description = kind if len(chosen) == 1 else f"{len(chosen)} x {kind}"
 
+    @functools.cached_property
+    def least_threads(self) -> int:
+        """Of any host. They may differ in cores, and must all cut the same chunks."""
+        if self.hosts == 1:
+            return self.threads
+        return int(multihost_utils.process_allgather(np.int32(self.threads)).min())
+
     @property
     def leads(self) -> bool:
         """Whether this host does what only one should, such as writing files."""
@@ -50,15 +75,12 @@ class Workers:
 
     def map(self, fn: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
         """`fn` of each job, in order, on this host."""
-        # These settings can be local to the caller's thread.
-        x64, partitionable = jax.enable_x64.value, jax.threefry_partitionable.value
+        settings = [(state, state.value) for state in (getattr(jax, name) for name in _INHERITED)]
 
         def work(job: Job, device: Any) -> Answer:
-            with (
-                jax.enable_x64(x64),
-                jax.threefry_partitionable(partitionable),
-                jax.default_device(device),
-            ):
+            with jax.default_device(device), contextlib.ExitStack() as stack:
+                for state, value in settings:
+                    stack.enter_context(state(value))
                 return fn(job)
 
         pending: collections.deque[Future[Answer]] = collections.deque()
@@ -87,9 +109,28 @@ class Workers:
         turns = [chunks[i : i + self.hosts] for i in range(0, len(chunks), self.hosts)]
         mine = [turn[jax.process_index() % len(turn)] for turn in turns]
         for turn, answer in zip(turns, self.map(fn, mine), strict=True):
-            answers = multihost_utils.process_allgather(padded(answer, max(map(len, turn))))
+            answers = jax.tree.map(_gathered, padded(answer, max(map(len, turn))))
             for host, chunk in enumerate(turn):
                 yield chunk, rows_of(answers, (host, slice(len(chunk))))
+
+
+def _gathered(values: np.ndarray) -> np.ndarray:
+    """Every host's array, sent as bytes, since JAX in float32 mode would round a float64."""
+    sent = np.ascontiguousarray(values).view(np.uint8)
+    return np.ascontiguousarray(multihost_utils.process_allgather(sent)).view(values.dtype)
+
+
+def on_its_devices(verb: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """Makes the work that a verb does in the caller's own thread obey `devices=` too."""
+
+    @functools.wraps(verb)
+    def placed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        if (devices := kwargs.get("devices")) is None:
+            return verb(*args, **kwargs)
+        with jax.default_device(Workers(devices).devices[0]):
+            return verb(*args, **kwargs)
+
+    return with_standard_rules(placed)
 
 
 def _chosen(devices: Any) -> list[Any]:
@@ -113,4 +154,6 @@ def progress_bar(total: int, unit: str, show: bool) -> Any:
         warnings.filterwarnings("ignore", "IProgress")  # Without widgets, the text bar serves.
         from tqdm.auto import tqdm
 
-    return tqdm(total=total, unit=f" {unit}", unit_scale=True, leave=False, disable=not show)
+    # None keeps it out of logs and pipes. A notebook's stream is no terminal either.
+    hidden = True if not show else False if "ipykernel" in sys.modules else None
+    return tqdm(total=total, unit=f" {unit}", unit_scale=True, leave=False, disable=hidden)

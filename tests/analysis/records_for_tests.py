@@ -54,7 +54,7 @@ def full_record(m=60, names=("A", "B"), seed=0):
             "uncertainty": "nonparametric",
             "starts": dict.fromkeys(names, 4),
             "bounds": {name: {"a": [0, 1], "w": [None, None]} for name in names},
-            "identity": {"models": "m", "design": "d", "key": "k"},
+            "identity": {"models": "m", "design": "d", "key": f"k{seed}"},
         },
         n_params=tuple(range(3, 3 + k)),
         n_trials=600.0,
@@ -67,7 +67,10 @@ def full_record(m=60, names=("A", "B"), seed=0):
             data,
             data / 100,
             {name: 0.95 * t ** -(0.5 + 0.1 * i) for i, name in enumerate(names)},
+            deviance={name: np.array(6.0 + 4 * i) for i, name in enumerate(names)},
+            df={name: np.array(3) for name in names},
         ),
+        deviance=2 * (np.einsum("gmg->gm", gof) - 12),
     )
 
 

@@ -59,6 +59,27 @@ def test_rates_and_verdict_figures(pair):
     assert_calibrated(coverage(figures, 500), 500)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "observed", "m"),
+    [
+        (stats.expon(), stats.norm(0, 0.35), 0.02, 1000),
+        (stats.norm(1, 2), stats.chi2(1), 0.3, 20_000),
+        (stats.norm(), stats.uniform(-1, 2), 0.9, 1000),
+        (stats.chi2(1), stats.chi2(3), 0.2, 1000),
+        (stats.expon(), stats.norm(), -0.05, 1000),
+    ],
+)
+def test_the_evidence_ratio_at_an_edge(first, second, observed, m):
+    truth = first.pdf(observed) / second.pdf(observed)
+
+    def figures(rng):
+        ratio = from_deltas(*draw(rng, first, second, m), observed).verdict().evidence_ratio
+        assert ratio.bound == (None if truth else "upper")
+        return {"evidence": (ratio, truth)}
+
+    assert_calibrated(coverage(figures, 150), 150)
+
+
 def test_the_criterion_and_its_rates():
     first, second, _ = PAIRS["normal"]
     best = optimize.brentq(lambda x: first.pdf(x) - second.pdf(x), -1, 1)

@@ -41,7 +41,9 @@ def test_it_is_a_mapping_with_a_table_and_a_report(names):
 
 
 def test_one_failed_participant_does_not_stop_the_report():
-    group = GroupResult({"good": Result(full_record()), "bad": awkward_results()["all failed"]})
+    group = GroupResult(
+        {"good": Result(full_record(seed=1)), "bad": awkward_results()["all failed"]}
+    )
     frame = group.to_frame()
     assert frame.decision.tolist() == ["A", "refused"]
     assert "precision" in frame.note["bad"]
@@ -54,7 +56,10 @@ def test_participants_must_match():
         GroupResult({"x": first, "y": first.pair("B", "A")})
     with pytest.raises(ValueError, match="one or more"):
         GroupResult({})
-    uneven = GroupResult({"x": first, "y": Result(full_record(10))})
+    second = full_record(10, seed=1)
+    uneven = GroupResult({"x": first, "y": Result(second)})
+    np.testing.assert_array_equal(uneven.total.gof, first.gof[:, :10] + second.gof)
+    apart = GroupResult({"x": first, "y": Result(replace(second, replicates=np.arange(90, 100)))})
     with pytest.raises(ValueError, match="the same m"):
-        _ = uneven.total
-    assert "the same m" in " ".join(str(uneven).split())
+        _ = apart.total
+    assert "the same m" in " ".join(str(apart).split())

@@ -93,7 +93,9 @@ def test_the_parameter_table_summarises_the_bootstrap():
     row = Result(record).parameter_table().loc["B", "w[1]"]
     draws = record.generating["B"]["w"][1:, 1]
     expected = [-0.2, draws.mean(), draws.std(ddof=1), stats.sem(draws), 1]
-    np.testing.assert_allclose(row[["point", "mean", "se", "mean_error", "failed"]], expected)
+    np.testing.assert_allclose(
+        row[["point", "mean", "se", "mean_error", "failed"]].astype(float), expected
+    )
     plain = Result(replace(record, settings=record.settings | {"uncertainty": "none"}))
     refits = record.fitted["A"]["A"]["a"]
     assert plain.parameter_table().loc[("A", "a"), "se"] == pytest.approx(refits.std(ddof=1))

@@ -29,13 +29,38 @@ def test_p_counts_ties_and_adds_one():
     assert verdict.p_values == {"A": 3 / 5, "B": 2 / 5}
 
 
-def test_beyond_every_replicate_the_t_tail_decides():
-    result = normal_result(0, 10, means=(-4, 4), observed=3.9)
-    sample = result.delta[0]
-    scale = sample.std(ddof=1) * np.sqrt(1.1)
-    verdict = result.verdict()
-    assert verdict.p_values["A"] == pytest.approx(stats.t.sf(3.9, 9, sample.mean(), scale))
-    assert verdict.decision == "B"
+def test_no_tail_is_extrapolated():
+    rng = np.random.default_rng(0)
+    verdict = from_deltas(rng.chisquare(1, 1000) / 2, rng.normal(7, 2, 1000), 7).verdict()
+    assert verdict.p_values["A"] == 1 / 1001
+
+
+def test_too_few_replicates_reject_nothing_and_say_so():
+    verdict = normal_result(0, 10, means=(-4, 4), observed=3.9).verdict()
+    assert (verdict.p_values["A"], verdict.decision) == (1 / 11, "indistinguishable")
+    assert "no p can fall below alpha" in str(verdict)
+    assert "cannot tell" not in " ".join(str(verdict).split())
+
+
+def test_sentences_agree_with_their_figures():
+    rng, seen = np.random.default_rng(0), set()
+    for _ in range(300):
+        means, sds = rng.normal(0, 2, 2), np.exp(rng.normal(0, 2, 2))
+        deltas = rng.normal(means, sds, (500, 2)).T
+        verdict = from_deltas(*deltas, rng.choice(deltas.ravel())).verdict()
+        text, ratio = " ".join(str(verdict).split()), verdict.evidence_ratio
+        if "cannot tell them apart" in text:
+            seen.add("alike")
+            assert 1 / 3 <= ratio.value <= 3
+        for name, sign in ("A", 1), ("B", -1):
+            if f"more typical of {name}" in text:
+                seen.add("leaning")
+                assert ratio.value**sign > 3
+            if f"speaks against {name}" in text:
+                seen.add("against")
+                assert verdict.p_values[name] < 0.05 < sign * verdict.delta + 0.05
+                assert ratio is None or ratio.bound or ratio.value**sign <= 3
+    assert seen == {"alike", "leaning", "against"}
 
 
 def test_a_winner_that_misfits_is_called_out():

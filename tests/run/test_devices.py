@@ -49,7 +49,27 @@ assert used == set(jax.devices())
 
 
 @pytest.mark.slow
-def test_two_hosts_give_the_result_of_one(tmp_path):
+def test_all_the_work_goes_to_the_chosen_device():
+    job = start("""
+import jax
+jax.config.update("jax_num_cpu_devices", 2)
+import pbcm_jax as pbcm
+from small_models import RATE
+
+used = set()
+def watched(p, design):
+    used.add(jax.default_device.value)
+    return RATE.fn(p, design)
+model, second = pbcm.Model(watched, RATE.params), jax.devices()[1]
+pbcm.fit_many(model, {"n": 10}, [3, 4], devices=[second], progress=False)
+pbcm.compare(0, [model], {"n": 10}, 3, devices=[second], progress=False)
+assert used == {second}, used
+""")
+    assert job.wait(600) == 0
+
+
+@pytest.mark.slow
+def test_two_hosts_give_the_result_of_one(tmp_path, precision):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -60,6 +80,9 @@ jax.distributed.initialize(
     {address!r}, 2, {host},
     coordinator_bind_address={address!r}, cluster_detection_method="deactivate",
 )
+jax.config.update("jax_enable_x64", {precision == "float64"})
+import psutil
+psutil.Process.cpu_affinity = lambda process: range({1 + 2 * host})
 import small_models
 from pbcm_jax.run.study import Study
 
@@ -69,7 +92,7 @@ def watched(study, index):
     return compute(study, index)
 Study.compute = watched
 for m in 230, 500:
-    result = small_models.recall_run(m=m, chunk_size=45, checkpoint={str(tmp_path / "parts")!r})
+    result = small_models.recall_run(m=m, checkpoint={str(tmp_path / "parts")!r})
 result.save({str(tmp_path / str(host))!r})
 assert 200 < len(done) < 300
 """)

@@ -60,10 +60,10 @@ def test_a_checkpoint_keeps_each_participant_inside_its_folder(group, tmp_path):
     group_run(m=200, checkpoint=tmp_path / "study")
     resumed = group_run(checkpoint=tmp_path / "study")
     assert [path.name for path in tmp_path.iterdir()] == ["study"]
-    assert len(list((tmp_path / "study").iterdir())) == 3
+    assert len(list((tmp_path / "study").glob("participant-*"))) == 3
     for name in PEOPLE:
         assert_identical(resumed[name], group[name])
-        assert_identical(pbcm.load(tmp_path / "study")[str(name)], group[name])
+        assert_identical(pbcm.load(tmp_path / "study")[name], group[name])
 
 
 def test_every_participants_design_is_checked():

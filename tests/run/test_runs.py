@@ -153,7 +153,8 @@ def test_parameters_can_be_left_out(result):
     np.testing.assert_array_equal(lean.gof, result.gof)
 
 
-def test_the_bar_counts_replicates(capsys):
+def test_the_bar_counts_replicates(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     recall_run(progress=True)
     assert "replicates" in capsys.readouterr().err
 

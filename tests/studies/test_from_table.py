@@ -196,3 +196,41 @@ def test_what_is_wrong_is_named(text, arguments, message):
 def test_a_path_is_no_table():
     with pytest.raises(TypeError, match="read_csv"):
         from_table("counts.csv", **BY_COUNTS)
+
+
+def test_labels_apply_however_their_column_is_spelt():
+    table = pd.DataFrame({"Lag": [1, 1, 2, 2, 2], "Key": [1, 1, 0, 0, 1]})
+    labels = {"lag": {1: 5, 2: 60}, " key": [1, 0]}
+    design, data = from_table(table, {"t": "Lag"}, response="Key", labels=labels)
+    assert (design["t"].tolist(), data.tolist()) == ([5, 60], [0, 2])
+    with pytest.raises(ValueError, match="'1.10' in row 1.*none of its labels"):
+        from_table(
+            table.assign(Lag=["1.1", "1.10"] + ["1.2"] * 3),
+            "Lag",
+            response="Key",
+            labels={"Lag": ["1.1", "1.2"]},
+        )
+    with pytest.raises(ValueError, match="two entries for column 'LAG'"):
+        from_table(table, "Lag", response="Key", labels=labels | {"LAG": [1, 2]})
+
+
+def test_ids_are_told_apart_as_people_read_them():
+    def ids(*names):
+        table = pd.DataFrame({"who": names, "lag": range(len(names)), "k": 1})
+        return list(from_table(table, "lag", participant="who", counts="k", n=24.0))
+
+    assert ids("1.1", "1.10") == ["1.1", "1.10"]
+    assert ids("Jos\u00e9", "Jose\u0301") == ["Jos\u00e9"]
+    for summary in "Total", "All", "MEAN ", "Grand Total:":
+        with pytest.raises(ValueError, match="in row 2, which reads as a summary"):
+            ids("s1", "s2", summary)
+
+
+def test_n_may_be_any_whole_number():
+    table = read(COUNTS).drop(columns="n")
+    for n in 24.0, np.float32(24), np.int8(24), np.array(24):
+        assert_same(
+            from_table(table, **BY_COUNTS | {"n": n}), from_table(table, **BY_COUNTS | {"n": 24})
+        )
+    with pytest.raises(ValueError, match="whole number of trials; got 24.5"):
+        from_table(table, **BY_COUNTS | {"n": 24.5})

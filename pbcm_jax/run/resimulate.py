@@ -1,0 +1,132 @@
+"""A run's data sets, drawn again, and checks of any statistic on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from pbcm_jax.analysis.checks import model_index, observed_gof
+from pbcm_jax.analysis.failures import failed_fits
+from pbcm_jax.analysis.predictive import PredictiveCheck, check_of
+from pbcm_jax.analysis.record import Record
+from pbcm_jax.analysis.result import Result
+from pbcm_jax.analysis.tables import stored_parameters
+from pbcm_jax.core import inputs
+from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
+from pbcm_jax.core.compiling import compiled, with_standard_rules
+from pbcm_jax.core.model import Model, Params
+from pbcm_jax.core.objective import goodness
+from pbcm_jax.run.blocks import in_blocks, rows_of
+from pbcm_jax.run.simulator import Simulator, Stream
+
+_CHECKED = 64  # Replicates whose stored fits must be reproduced.
+_AT_ONCE = 10_000
+
+
+@with_standard_rules
+def resimulate(result: Result, model: Model, replicates: Any = None) -> PyTree:
+    """The very data sets that the run drew from `model`, stacked along a first axis.
+
+    Args:
+        result: A run that kept its parameters. It may have been loaded from a file.
+        model: One of the run's models. A model that computes something else is refused.
+        replicates: Their numbers, as in `result.to_frame()`, or m booleans. All by default.
+    """
+    draw = _drawer(result, model)
+    rows = _positions(result.record, replicates)
+    return draw(rows) if rows.size else rows_of(draw(np.arange(1)), rows)
+
+
+@with_standard_rules
+def predictive_check(
+    result: Result, model: Model, statistic: Callable[[PyTree, PyTree], Any]
+) -> PredictiveCheck:
+    """A statistic of the real data, among its values on the run's data sets from `model`.
+
+    Args:
+        statistic: Any function `(design, data) -> number`, which gets NumPy arrays. It may give an
+            array instead, whose entries are checked one by one.
+    """
+    draw, record = _drawer(result, model), result.record
+    observed_gof(record, "predictive_check()")
+    if not callable(statistic):
+        raise TypeError(f"statistic must be a function (design, data), not {statistic!r}.")
+    assert record.observation is not None
+    observed = np.asarray(statistic(record.design, record.observation.data), float)
+    values = np.empty((result.m, *observed.shape))
+    for first in range(0, result.m, _AT_ONCE):
+        rows = np.arange(first, min(first + _AT_ONCE, result.m))
+        data = draw(rows)
+        for i, row in enumerate(rows):
+            values[row] = statistic(record.design, rows_of(data, i))
+    return check_of(model.name, observed, values, record.settings["kind"] == "uninformed")
+
+
+def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
+    """A function from positions in the result to their data sets, once the model is vouched for."""
+    if not isinstance(result, Result):
+        raise TypeError(
+            f"result must be a Result, not a {type(result).__name__}. From a group, take one "
+            "participant."
+        )
+    record, settings, name = result.record, result.settings, inputs.as_model(model).name
+    g = model_index(record.names, name, "model")
+    generating, fitted = stored_parameters(record, "Drawing a run's data again")
+    if settings["precision"] != str(float_dtype()):
+        raise ValueError(
+            f"This run was made in {settings['precision']}, and a key draws other data in "
+            f"{float_dtype()}. Set JAX_ENABLE_X64={int(float_dtype() == np.float32)}."
+        )
+    another = ValueError(
+        f"model: this {name!r} does not give the data that the run drew. Pass the model that it "
+        f"ran, under jax {settings['versions']['jax']} if its random numbers have changed since."
+    )
+    shapes = {key: values.shape[1:] for key, values in generating[name].items()}
+    if shapes != {key: space.shape for key, space in model.params.items()}:
+        raise another
+    simulator = Simulator(model, record.design, jax.default_backend())
+    stream = Stream(
+        np.array(settings["key"], "uint32"), participant=settings.get("participant", "")
+    )
+
+    def draw(rows: np.ndarray) -> PyTree:
+        params = rows_of(generating[name], rows)
+        return simulator.simulate(stream, record.replicates[rows], params)[0]
+
+    if simulator.stamp == settings.get("samplers", {}).get(name):
+        return draw
+    # The code reads differently, as under another JAX, so it must reproduce the stored fits.
+    rows = np.flatnonzero(~failed_fits(record)[g, :, g])
+    rows = rows[:: 1 + len(rows) // _CHECKED]
+    if settings["gof"] not in ("nll", "rmsd") or not rows.size:
+        raise another
+
+    def score(params: Params, data: PyTree) -> Any:
+        return _gofs(model, record.design, params, data, settings["gof"], simulator.stamp)
+
+    arguments = rows_of(fitted[name][name], rows), draw(rows)
+    gofs, stored = in_blocks(score, _CHECKED, *arguments), record.gof[g, rows, g]
+    if not np.allclose(gofs, stored, 100 * epsilon(), 10 * record.tie_tolerance):
+        raise another
+    return draw
+
+
+@compiled(static_argnums=(4, 5))
+def _gofs(model: Model, design: PyTree, params: Params, data: PyTree, gof: str, stamp: str) -> Any:
+    return jax.vmap(lambda p, one: goodness(gof, model.distribution(p, design), one))(params, data)
+
+
+def _positions(record: Record, replicates: Any) -> np.ndarray:
+    known = record.replicates
+    wanted = known if replicates is None else np.atleast_1d(replicates)
+    if wanted.dtype == bool and wanted.shape == known.shape:
+        wanted = known[wanted]
+    if not wanted.size:
+        return np.arange(0)
+    if wanted.ndim != 1 or wanted.dtype.kind not in "iu" or not np.isin(wanted, known).all():
+        raise ValueError(
+            f"replicates must be numbers that this result holds, between {known[0]:,} and "
+            f"{known[-1]:,}, or {len(known):,} booleans."
+        )
+    return np.searchsorted(known, wanted)

@@ -1,0 +1,121 @@
+"""A group's total holds its level, or gives no verdict."""
+
+import calibration
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from small_models import LAGS, RETENTION, recall_run
+
+import pbcm_jax as pbcm
+
+COINS = [pbcm.models.fair_coin(), pbcm.models.unfair_coin()]
+
+
+@pytest.fixture(scope="module")
+def tossers():
+    heads = np.random.default_rng(0).binomial(100, 0.57, 60)
+    people = {i: ({"n": 100}, count) for i, count in enumerate(heads)}
+    return pbcm.informed_group(0, COINS, people, m=400, progress=False)
+
+
+def test_sixty_unfair_coins_are_unfair(tossers):
+    verdict = tossers.total.verdict()
+    assert verdict.decision == "unfair"
+    assert abs(verdict.p_values["unfair"] - 0.5) < 3.5 * verdict.p_errors["unfair"]
+    assert tossers.total.cox()["unfair"].p_value > 0.2
+    assert "corrected for the bias" in " ".join(str(tossers).split())
+    assert "corrected" in pbcm.plot.differences(tossers.total).get_xlabel()
+    plt.close()
+
+
+def test_any_part_of_a_group_is_corrected_too(tossers, tmp_path):
+    total = pbcm.GroupResult({i: tossers[i] for i in range(40)}).total
+    total.save(tmp_path / "total")
+    assert total.verdict().decision == "unfair"
+    assert str(pbcm.load(tmp_path / "total")) == str(total)
+    assert total.pair("unfair", "fair").verdict().p_values == total.verdict().p_values
+
+
+def test_a_hand_built_total_gives_no_verdict():
+    group = pbcm.GroupResult({key: recall_run(key) for key in range(3)})
+    for test in "verdict", "williams", "cox", "landscape":
+        with pytest.raises(ValueError, match="cannot be tested.*informed_group"):
+            getattr(group.total, test)()
+    assert "Verdict:" not in str(group)
+    assert "Choose" not in str(group)
+    assert "exponential for 3" in str(group)
+
+
+def test_sums_over_a_prior_need_no_correction():
+    def run(key):
+        return pbcm.uninformed(key, RETENTION, LAGS, data=[62, 54, 50, 48, 46, 44], progress=False)
+
+    total = pbcm.GroupResult({key: run(key) for key in range(3)}).total
+    verdict = total.verdict()
+    assert verdict.p_values["power"] == ((total.delta[0] >= verdict.delta).sum() + 1) / 1001
+    assert np.isnan(verdict.adequacy["power"])
+
+
+def test_runs_that_share_a_key_are_refused():
+    runs = {who: recall_run(data=[94, 77, 40, 26, 24, who]) for who in (15, 16)}
+    with pytest.raises(ValueError, match="15 and 16 were run with the same key"):
+        pbcm.GroupResult(runs)
+
+
+@pytest.mark.parametrize("uncertainty", ["nonparametric", "parametric", "none"])
+def test_the_correction_does_not_depend_on_the_uncertainty(uncertainty):
+    people = {i: ({"n": 100}, 50 + i % 12) for i in range(24)}
+    group = pbcm.informed_group(0, COINS, people, uncertainty=uncertainty, progress=False)
+    verdict = group.total.verdict()
+    # Each round adds 1/2 per person to delta, so the corrected mean is the observed delta.
+    assert abs(verdict.p_values["unfair"] - 0.5) < 3.5 * verdict.p_errors["unfair"]
+
+
+def test_tied_fits_stay_tied():
+    pair = calibration.PAIRS["counts, nested at a bound"]
+    people = {0: (pair.design, [0, 8, 10, 11]), 1: (pair.design, [0, 2, 11, 16])}
+    for key in range(6):
+        total = pbcm.informed_group(key, pair.models, people, m=300, progress=False).total
+        assert (total.verdict().delta, total.verdict().p_values["proportional"]) == (0, 1)
+        assert total.landscape().representativeness().tail["proportional"] > 0.05
+
+
+def test_a_quick_calibration_study():
+    results = calibration.pool(0, calibration.PAIRS["counts, non-nested"], 0, 200, 99)
+    alone, together = (calibration.rejections(results, size, 200) for size in (1, 40))
+    assert (alone[:, :, 0].mean(axis=0) <= 0.08).all()
+    assert (together[:, :, 0].mean(axis=0) <= 0.08).all()
+    assert together[:, 0, 1].mean() > 0.95
+
+
+@pytest.mark.slow
+def test_a_model_that_fits_real_recognition_data_is_not_doubted(shared):
+    def rating_model(old):
+        def fn(p, design):
+            below = jnp.stack([old(p), jax.scipy.stats.norm.cdf(p["c"])])
+            return pbcm.Multinomial(design["n"], jnp.diff(below, prepend=0, append=1))
+
+        return fn
+
+    def unequal(p):
+        return jax.scipy.stats.norm.cdf(p["c"], p["mu"], p["sigma"])
+
+    def dual(p):
+        return (1 - p["r"]) * jax.scipy.stats.norm.cdf(p["c"], p["mu"])
+
+    common = {"c": pbcm.Ordered(-6, 8, 5), "mu": pbcm.Interval(0, 10)}
+    models = [
+        pbcm.Model(rating_model(unequal), common | {"sigma": pbcm.Interval(0.1, 10)}, name="UV"),
+        pbcm.Model(rating_model(dual), common | {"r": pbcm.Interval(0, 1)}, name="DP"),
+    ]
+    table = pd.read_csv(shared / "roc6_klauer_kellen2015" / "counts.csv")
+    counts = table[table.exp == "Jang_2009"].iloc[:, 2:].to_numpy().reshape(-1, 2, 6)
+    people = {i: ({"n": rows.sum(axis=1)}, rows) for i, rows in enumerate(counts)}
+    total = pbcm.informed_group(0, models, people, m=200, progress=False).total
+    seen, verdict = total.record.observation, total.verdict()
+    assert stats.chi2.sf(seen.deviance["UV"], seen.df["UV"]) == pytest.approx(0.18, abs=0.02)
+    assert "UV" not in verdict.rejected + verdict.misfits
