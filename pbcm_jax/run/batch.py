@@ -148,14 +148,9 @@ class _Batch:
         return lanes.unpack(self.ends).status
 
     def _scored(self, data: PyTree, ends: np.ndarray) -> tuple[np.ndarray, Score]:
-        """The lean solver's last move is blind, so each end is checked here."""
-        ends = ends.copy()
-        report = lanes.unpack(ends)
-        score = self.fitter.score(data, report.x)
-        worse = ~(score.loss <= report.loss + report.margin)
-        report.status[worse & (report.status == Status.CONVERGED)] = Status.STALLED
-        report.status[:] = final_status(report.status, score.gof, self.fitter.gof)
-        report.loss[:] = score.loss
+        ends, score = searches.verified(self.fitter, data, ends)
+        status = lanes.unpack(ends).status
+        status[:] = final_status(status, score.gof, self.fitter.gof)
         return ends, score
 
     def offer(self, rows: np.ndarray, ends: np.ndarray) -> None:

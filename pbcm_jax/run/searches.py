@@ -12,6 +12,7 @@ from pbcm_jax.core.starts import Library
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.blocks import length, rows_of, stacked
 from pbcm_jax.run.fitter import Fitter
+from pbcm_jax.run.kernels import Score
 
 # Seeds this far apart give an audit, a retry and a pilot starts that the first search did not have.
 AUDIT, RETRY, PILOT = 2**30, 2**31, 3 * 2**30
@@ -97,6 +98,17 @@ def finished(fitter: Fitter, data: PyTree, ends: np.ndarray) -> np.ndarray:
     return ends
 
 
+def verified(fitter: Fitter, data: PyTree, ends: np.ndarray) -> tuple[np.ndarray, Score]:
+    """`ends` with their true losses, and their scores. The lean solver's last move is blind."""
+    ends = ends.copy()
+    report = lanes.unpack(ends)
+    score = fitter.score(data, report.x)
+    worse = ~(score.loss <= report.loss + report.margin)
+    report.status[worse & (report.status == Status.CONVERGED)] = Status.STALLED
+    report.loss[:] = score.loss
+    return ends, score
+
+
 def probed(fitter: Fitter, data: PyTree, ends: np.ndarray) -> np.ndarray:
     """`ends`, moved on from wherever a probe finds a lower loss, and marked if it is rough."""
     ends, rows = ends.copy(), np.flatnonzero(np.isfinite(lanes.unpack(ends).loss))
@@ -130,7 +142,8 @@ def thorough(fitter: Fitter, data: PyTree) -> np.ndarray:
             # The lean solver's answer stands if most of its descents agree on it.
             converged = lanes.unpack(ends[rows]).status == Status.CONVERGED
             rows = rows[~(converged & (2 * found.hits > count))]
-    ends = probed(fitter, data, ends)
+    if fitter.needs_probes:
+        ends = probed(fitter, data, verified(fitter, data, ends)[0])
     if fitter.solves_itself:
         # A search that cannot improve on the model's own answer need not converge.
         own = fitter.own_ends(data)

@@ -1,7 +1,9 @@
 """Data at floor and ceiling, on which FLMP's best fit is a limit of the form 0/0."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.stats import norm
 from scipy.optimize import minimize
 from scipy.special import expit, gammaln
 
@@ -49,3 +51,21 @@ def test_ordered():
     corners = np.array([[0, 0, 0, 0, 0, 1, 16, 24, 0, 0, 12, 15, 24, 24, 24, 24],
                         [0, 0, 0, 0, 8, 12, 12, 13, 19, 22, 23, 24, 24, 24, 24, 24]])  # fmt: skip
     check(model, design, corners, matrix, bounds, pbcm.ProjectedNewton(starts=16))
+
+
+@pytest.mark.slow
+def test_a_last_criterion_that_may_lie_anywhere():
+    """The dual-process model gives any top rating of old items by r alone, so c[-1] is adrift."""
+
+    def dual_process(p, design):
+        below = jnp.stack([(1 - p["r"]) * norm.cdf(p["c"], p["mu"]), norm.cdf(p["c"])])
+        return pbcm.Multinomial(design["n"], jnp.diff(below, prepend=0, append=1))
+
+    space = {"c": pbcm.Ordered(-6, 8, 5), "mu": pbcm.Interval(0, 10), "r": pbcm.Interval(0, 1)}
+    model, design = pbcm.Model(dual_process, space), {"n": [70, 70]}
+    truth = {"c": [-2.2, -0.4, 0.5, 1.7, 7], "mu": 1.2, "r": 0.35}
+    datasets = np.stack([pbcm.simulate(seed, model, truth, design) for seed in range(32)])
+    fits = pbcm.fit_many(model, design, datasets, progress=False)
+    assert fits.ok.all()
+    alone = [pbcm.fit(model, design, counts).gof for counts in datasets]
+    np.testing.assert_allclose(fits.gof, alone, atol=1e-3)
