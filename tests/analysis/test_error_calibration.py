@@ -122,6 +122,7 @@ def test_parameter_recovery_figures():
     assert_calibrated(coverage(figures, 500), 500)
 
 
+@pytest.mark.slow
 def test_landscape_densities():
     shape = stats.multivariate_normal([20, 22], [[4, 3.6], [3.6, 4]])
     point = np.array([21, 23.5])

@@ -75,6 +75,7 @@ def test_the_correction_does_not_depend_on_the_uncertainty(uncertainty):
     assert abs(verdict.p_values["unfair"] - 0.5) < 3.5 * verdict.p_errors["unfair"]
 
 
+@pytest.mark.slow
 def test_tied_fits_stay_tied():
     pair = calibration.PAIRS["counts, nested at a bound"]
     people = {0: (pair.design, [0, 8, 10, 11]), 1: (pair.design, [0, 2, 11, 16])}

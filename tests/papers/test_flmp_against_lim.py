@@ -30,6 +30,7 @@ def assert_advantage_of_flmp(result, *moments):
         assert_agrees(sd(sample), spread, M)
 
 
+@pytest.mark.slow
 def test_participant_24_follows_flmp():
     result = run(PARTICIPANT_24)
     verdict = pbcm.Result.from_gof(result.gof, result.names, observed=[38.0, 141.6]).verdict()

@@ -16,6 +16,7 @@ def optimize(design=DESIGN, free=FREE, **options):
     return pbcm.optimize_design(0, MODELS, design, free, prior=PRIOR, progress=False, **options)
 
 
+@pytest.mark.slow
 def test_finds_the_peak_and_neymans_allocation():
     start = DESIGN | {"x": [0, 3], "share": [0.7, 0.3]}
     plan = optimize(start)

@@ -40,6 +40,7 @@ def test_a_space_of_24_decades(precision):
         assert found == pytest.approx([35.74, 6.039, 1.013], rel=1e-2)
 
 
+@pytest.mark.slow
 def test_a_run_in_that_space_keeps_the_true_model():
     rival = Model(
         lambda p, x: pbcm.Poisson(p["a"] / (1 + x / p["tau"])),

@@ -95,6 +95,7 @@ def test_untraceable_models_are_told_what_to_write(curve, remedy):
     assert isinstance(caught.value.__cause__, jax.errors.JAXTypeError)
 
 
+@pytest.mark.slow
 def test_a_likelihood_that_is_nan_everywhere_names_its_model():
     broken = rival(lambda p, d: pbcm.Binomial(d["n"], jnp.sqrt(-1 - p["a"]) / d["t"]))
     with pytest.raises(ValueError, match="'rival'"):

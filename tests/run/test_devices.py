@@ -27,6 +27,7 @@ def on_one_cpu():
         return recall_run(m=500)
 
 
+@pytest.mark.slow
 def test_several_devices_give_the_result_of_one(tmp_path):
     job = start(f"""
 import jax
@@ -103,8 +104,12 @@ assert 200 < len(done) < 300
     finally:
         for job in jobs:
             job.kill()
+    # The chunks that the host with fewer threads cuts. In float32, they decide a rare last digit.
+    with jax.default_device(jax.devices("cpu")[0]):
+        for m, size in (230, 58), (500, 68):
+            alone = recall_run(m=m, chunk_size=size, checkpoint=tmp_path / "alone")
     for path in "0", "1", "parts":
-        assert_identical(pbcm.load(tmp_path / path), on_one_cpu())
+        assert_identical(pbcm.load(tmp_path / path), alone)
 
 
 def lowered_for_cuda(fn, *args):

@@ -156,6 +156,7 @@ def test_bounds_in_the_wrong_order_are_infeasible(make):
         pbcm.simulate(0, model, {"a": 2, "b": 1}, {})
 
 
+@pytest.mark.slow
 def test_nml_of_a_model_that_is_undefined_outside_its_spaces():
     space = dict.fromkeys("ab", pbcm.Interval(0.1, 1))
     model = pbcm.Model(lambda p, n: dist.Binomial(n, p["a"] / (p["a"] + p["b"])), space)
