@@ -19,13 +19,13 @@ class Adequacy(NamedTuple):
 
 def adequacy(record: Record) -> dict[str, Adequacy]:
     """By model: (c + 1) / (m + 1), where c of its own data sets fit as badly, or failed."""
-    tails = {}
+    tails, failed = {}, failed_fits(record)
     for i, (name, gof) in enumerate(
         zip(record.names, observed_gof(record, "Adequacy"), strict=True)
     ):
         if gof == np.inf:
             tails[name] = Adequacy(0.0, 0.0)
-        elif isinstance(found := _deviances(record, i), str):
+        elif isinstance(found := _deviances(record, i, failed[i, :, i]), str):
             tails[name] = Adequacy(math.nan, math.nan, found)
         else:
             real, simulated = found
@@ -35,11 +35,10 @@ def adequacy(record: Record) -> dict[str, Adequacy]:
     return tails
 
 
-def _deviances(record: Record, i: int) -> tuple[float, np.ndarray] | str:
+def _deviances(record: Record, i: int, failed: np.ndarray) -> tuple[float, np.ndarray] | str:
     """That of the real data and those of the model's own, or why they would show nothing."""
     name, seen, settings = record.names[i], record.observation, record.settings
     assert seen is not None
-    failed = failed_fits(record)[i, :, i]
     if settings.get("kind") == "external":
         if settings.get("gof") == "nll":
             return "a likelihood alone does not say how well any model could have fitted"

@@ -21,12 +21,17 @@ _MOST_LIFT = 3  # How far that product may lift a density above the plain count 
 _TRIAL = 5_000  # Replicates that suffice to choose the coordinates.
 
 
+def _bell(gaps: np.ndarray) -> np.ndarray:
+    """A Gaussian of height 1 that never underflows to 0."""
+    return np.exp(-np.minimum(gaps**2 / 2, 200))
+
+
 @functools.cache
 def _kernels(size: int) -> np.ndarray:
     """(widths, cells, cells): a ladder of windows, each of height 1."""
     widths = 2 ** np.arange(-1, np.log2(size) + 1, 0.5)
     gaps = np.arange(size) - np.arange(size)[:, None]
-    return np.exp(-np.minimum((gaps / widths[:, None, None]) ** 2 / 2, 200))
+    return _bell(gaps / widths[:, None, None])
 
 
 class Windows:
@@ -92,6 +97,7 @@ class Axis:
         squashed = (np.arcsinh((knots - centre) / scale) - ends[0]) / np.ptp(ends)
         places = _BY_RANK * ranked.searchsorted(knots) / n + (1 - _BY_RANK) * squashed
         self.lines = np.interp(np.linspace(0, 1, size + 1), places, knots)
+        self.centres = (self.lines[1:] + self.lines[:-1]) / 2
 
     def cells(self, values: np.ndarray) -> np.ndarray:
         """Equal values share one cell, in the middle of those that they have opened up."""
@@ -100,9 +106,8 @@ class Axis:
 
     def kernel(self, share: float) -> np.ndarray:
         """(cells, cells): a window whose width is this share of the middle of the axis."""
-        centres, tenth = (self.lines[1:] + self.lines[:-1]) / 2, len(self.lines) // 10
-        gaps = (centres[:, None] - centres) / (share * (centres[-tenth] - centres[tenth]))
-        return np.exp(-np.minimum(gaps**2 / 2, 200))
+        centres, tenth = self.centres, len(self.lines) // 10
+        return _bell((centres[:, None] - centres) / (share * (centres[-tenth] - centres[tenth])))
 
     def covers(self, values: np.ndarray) -> np.ndarray:
         return (values >= self.lines[0]) & (values <= self.lines[-1])
@@ -225,10 +230,7 @@ class Density:
         Each level encloses that share of the replicates. The grid's rim is 0, which closes them.
         """
         grid, heights = self._grid, self._grid.smoothed(self._heights)
-        nodes = [
-            np.r_[axis.lines[0], (axis.lines[1:] + axis.lines[:-1]) / 2, axis.lines[-1]]
-            for axis in grid.axes
-        ]
+        nodes = [np.r_[axis.lines[0], axis.centres, axis.lines[-1]] for axis in grid.axes]
         coordinates = np.array(np.meshgrid(*nodes, indexing="ij"))
         own, delta = np.tensordot(np.linalg.inv(grid.frame), coordinates, 1)
         first, second = [own, own - delta][:: -1 if self._own else 1]

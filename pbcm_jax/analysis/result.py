@@ -152,8 +152,7 @@ class Result(Printable):
     @property
     def _reference(self) -> "Result":
         """The replicates among which the real data are ranked."""
-        biased = totals.is_biased(self.record) and not self.settings.get("corrected")
-        return self._corrected if biased else self
+        return self._corrected if totals.is_biased(self.record) else self
 
     def criterion(self, kappa: float = 1, *, equal_error: bool = False) -> Criterion:
         """The criterion c on delta that maximises F_A(c) + kappa (1 - F_B(c)).

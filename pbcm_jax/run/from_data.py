@@ -123,7 +123,7 @@ class FromData:
             static = Static(self.resampler), self.resampler_stamp
             kernel = functools.partial(_resample, *static, self.design, self.data)
             return in_blocks(kernel, simulator.block, keys)
-        counts = rows_of(rows_of(self.resampler, None), np.zeros(len(index), int))
+        counts = repeated(self.resampler, len(index))
         if np.any((self.resampler.n > 1) & (self.resampler.n < _FEW_TRIALS)):
             counts = _less_one_trial(counts, simulator.block, stream.keys(LEFT_OUT, "", index))
         return in_blocks(sample_each, simulator.block, counts, keys)
@@ -175,7 +175,7 @@ def _refuse_unseen(fitter: Fitter, simulator: Simulator, data: PyTree, stream: S
     """Raise for a free parameter that changes the simulated data but never the GOF."""
     points = fitter.starts(rows_of(data, None), np.zeros(1, int), 0, 17)[0]
     base, n = points[:-1], len(points) - 1
-    batch, same_draws = rows_of(rows_of(data, None), np.zeros(n, int)), np.zeros(n, int)
+    batch, same_draws = repeated(data, n), np.zeros(n, int)
     before = fitter.score(batch, base)
     for name, columns in Coordinates(fitter.model.params).slices.items():
         for column in range(columns.start, columns.stop):
