@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import pbcm_jax as pbcm
-from pbcm_jax.run.simulator import Simulator, as_stream
+from pbcm_jax.run.engine.simulator import Simulator, as_stream
 
 
 def flmp(p, design):

@@ -10,30 +10,30 @@ from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.group import GroupResult
 from pbcm_jax.analysis.loading import load
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.core.discrete import Binomial, Categorical, Multinomial, Poisson
-from pbcm_jax.core.distributions import Normal
-from pbcm_jax.core.fit import fit
-from pbcm_jax.core.gradient import ProjectedGradient
-from pbcm_jax.core.model import Model
-from pbcm_jax.core.newton import ProjectedNewton
-from pbcm_jax.core.priors import sample_prior
-from pbcm_jax.core.replicate import replicate, simulate
-from pbcm_jax.core.sequential import Sequential
-from pbcm_jax.core.smoothed import smoothed_recovery
-from pbcm_jax.core.spaces import Interval, Ordered, Simplex
+from pbcm_jax.core.crossfit.priors import sample_prior
+from pbcm_jax.core.crossfit.replicate import replicate, simulate
+from pbcm_jax.core.crossfit.smoothed import smoothed_recovery
+from pbcm_jax.core.distributions.base import Normal
+from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial, Poisson
+from pbcm_jax.core.distributions.sequential import Sequential
+from pbcm_jax.core.fitting.fit import fit
+from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
+from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
+from pbcm_jax.core.model.model import Model
+from pbcm_jax.core.model.spaces import Interval, Ordered, Simplex
+from pbcm_jax.data.from_table import from_table
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.compare import compare
-from pbcm_jax.run.complexity import complexity
-from pbcm_jax.run.design_search import optimize_design
-from pbcm_jax.run.designs import compare_designs
-from pbcm_jax.run.evidence import log_evidence
+from pbcm_jax.run.crossfit import informed, parameter_recovery, uninformed
+from pbcm_jax.run.engine.from_data import resample_iid
 from pbcm_jax.run.fit_many import fit_many
-from pbcm_jax.run.from_data import resample_iid
 from pbcm_jax.run.group import informed_group
-from pbcm_jax.run.power import TargetNotReached, sample_size
+from pbcm_jax.run.planning.compare_designs import compare_designs
+from pbcm_jax.run.planning.optimize_design import optimize_design
+from pbcm_jax.run.planning.sample_size import TargetNotReached, sample_size
 from pbcm_jax.run.resimulate import predictive_check, resimulate
-from pbcm_jax.run.tables import from_table
-from pbcm_jax.run.verbs import informed, parameter_recovery, uninformed
+from pbcm_jax.run.selection.compare import compare
+from pbcm_jax.run.selection.complexity import complexity
+from pbcm_jax.run.selection.evidence import log_evidence
 from pbcm_jax.version import __version__ as __version__
 
 # For the whole process: JAX cannot trace one NumPy array in both precisions, so a switch inside

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pbcm_jax.analysis.checks import observed_gof
+from pbcm_jax.analysis.decisions.tails import tail_error
 from pbcm_jax.analysis.failures import failed_fits
-from pbcm_jax.analysis.record import Record
-from pbcm_jax.analysis.tails import tail_error
+from pbcm_jax.analysis.records.record import Record
 
 
 class Adequacy(NamedTuple):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import causes, failed_fits
-from pbcm_jax.analysis.record import Flag, Record
+from pbcm_jax.analysis.records.record import Flag, Record
 from pbcm_jax.outcome import Status
 
 _FLAGS = (Flag.ON_BOUND, Flag.RETRIED, Flag.TRAILED, Flag.AUDITED, Flag.MISSED)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pbcm_jax.analysis.record import Record
+from pbcm_jax.analysis.records.record import Record
 
 
 def model_index(names: tuple[str, ...], name: Any, argument: str) -> int:

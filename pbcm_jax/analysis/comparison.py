@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, with_error
 from pbcm_jax.analysis.penalties import reversals
 from pbcm_jax.outcome import Fit

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pbcm_jax.analysis.differences import settle_ties, spread
+from pbcm_jax.analysis.decisions.differences import settle_ties, spread
 
 _BY_RANK = 0.6  # The share of grid lines that follow quantiles. The rest keep the gaps open.
 _ATOM = 0.005  # The share of replicates at one value from which they count as a point mass.

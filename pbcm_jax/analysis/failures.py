@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbcm_jax.analysis.record import Flag, Record
+from pbcm_jax.analysis.records.record import Flag, Record
 from pbcm_jax.outcome import Status, describe
 
 

@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pbcm_jax.analysis import storage
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table, or_reason
+from pbcm_jax.analysis.decisions.pairwise import PairVerdict, comparisons
+from pbcm_jax.analysis.decisions.tails import probability
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table, or_reason
 from pbcm_jax.analysis.failures import TooManyFailures
-from pbcm_jax.analysis.pairwise import Comparison, comparisons
+from pbcm_jax.analysis.records import storage
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.tails import probability
 from pbcm_jax.analysis.totals import summed
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ def shared_names(results: Mapping[Any, Result]) -> tuple[str, ...]:
     return first.names
 
 
-def _decision(pairs: list[Comparison], names: tuple[str, ...]) -> tuple[str, bool]:
+def _decision(pairs: list[PairVerdict], names: tuple[str, ...]) -> tuple[str, bool]:
     """One word for a participant, and whether the model that it names misfits."""
     verdicts = [pair.verdict for pair in pairs if pair.verdict]
     for name in names:

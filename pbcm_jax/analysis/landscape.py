@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.checks import observed_gof
+from pbcm_jax.analysis.decisions.tails import probability
 from pbcm_jax.analysis.density import Density
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table, or_reason
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table, or_reason
 from pbcm_jax.analysis.estimate import least_error, with_error
 from pbcm_jax.analysis.failures import check_rate, failed_fits
-from pbcm_jax.analysis.record import Record
-from pbcm_jax.analysis.tails import probability
+from pbcm_jax.analysis.records.record import Record
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pbcm_jax.analysis import participants, storage
 from pbcm_jax.analysis.group import GroupResult
-from pbcm_jax.analysis.parts import join, without_repeats
-from pbcm_jax.analysis.record import Record
+from pbcm_jax.analysis.records import participants, storage
+from pbcm_jax.analysis.records.record import Record
+from pbcm_jax.analysis.records.shards import join, without_repeats
 from pbcm_jax.analysis.result import Result
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbcm_jax.analysis.confusion import Confusion
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table
+from pbcm_jax.analysis.decisions.confusion import Confusion
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pbcm_jax.analysis.document import Block, Heading, Printable, Table
+from pbcm_jax.analysis.decisions.tails import probability
+from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
+from pbcm_jax.analysis.display.frames import scalar_columns
 from pbcm_jax.analysis.estimate import least_error
-from pbcm_jax.analysis.tables import scalar_columns
-from pbcm_jax.analysis.tails import probability
 
 _ROUNDING = 1e-12  # Values this close, relatively, are equal.
 

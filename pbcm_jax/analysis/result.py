@@ -6,23 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbcm_jax.analysis import classical, rules, storage, tables, totals
+from pbcm_jax.analysis import totals
 from pbcm_jax.analysis.audit import Audit, audit
 from pbcm_jax.analysis.checks import model_index, require_pair
-from pbcm_jax.analysis.confusion import Confusion
-from pbcm_jax.analysis.criterion import Criterion, criterion
-from pbcm_jax.analysis.differences import Differences, delta_of
-from pbcm_jax.analysis.document import Block, Printable
-from pbcm_jax.analysis.external import external_record
+from pbcm_jax.analysis.decisions import classical, rules
+from pbcm_jax.analysis.decisions.confusion import Confusion
+from pbcm_jax.analysis.decisions.criterion import Criterion, criterion
+from pbcm_jax.analysis.decisions.differences import Differences, delta_of
+from pbcm_jax.analysis.decisions.pairwise import verdicts_frame
+from pbcm_jax.analysis.decisions.verdict import Verdict, verdict
+from pbcm_jax.analysis.display import frames
+from pbcm_jax.analysis.display.document import Block, Printable
+from pbcm_jax.analysis.display.methods import methods
+from pbcm_jax.analysis.display.report import report
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.landscape import Landscape
-from pbcm_jax.analysis.methods import methods
-from pbcm_jax.analysis.pairwise import verdicts_frame
-from pbcm_jax.analysis.parts import select_models
-from pbcm_jax.analysis.record import Params, Record
-from pbcm_jax.analysis.recovery import ParameterRecovery
-from pbcm_jax.analysis.report import report
-from pbcm_jax.analysis.verdict import Verdict, verdict
+from pbcm_jax.analysis.parameter_recovery import ParameterRecovery
+from pbcm_jax.analysis.records import storage
+from pbcm_jax.analysis.records.external import external_record
+from pbcm_jax.analysis.records.record import Params, Record
+from pbcm_jax.analysis.records.shards import select_models
 from pbcm_jax.outcome import Fit
 
 if TYPE_CHECKING:
@@ -247,14 +250,14 @@ class Result(Printable):
         Carlo errors of those two, and `failed` counts the bootstrap fits that are left out.
         `identified` is False, and `se` NaN, where distant values fit the real data as well.
         """
-        return tables.parameter_table(self.record)
+        return frames.parameter_table(self.record)
 
     def to_frame(self, *, parameters: bool = False) -> "pd.DataFrame":
         """One row per fit: generating, replicate, fitted, gof, failed and status.
 
         With `parameters=True`, also a column for each generating and each fitted parameter.
         """
-        return tables.fits_frame(self.record, parameters)
+        return frames.fits_frame(self.record, parameters)
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section, with settings, versions and references."""

@@ -15,10 +15,10 @@ import numpy as np
 
 from pbcm_jax.analysis.audit import tally
 from pbcm_jax.analysis.checks import observed_gof
+from pbcm_jax.analysis.decisions.rules import bic_of
 from pbcm_jax.analysis.failures import failed_fits
-from pbcm_jax.analysis.parts import select
-from pbcm_jax.analysis.record import Flag, Observation, Record
-from pbcm_jax.analysis.rules import bic_of
+from pbcm_jax.analysis.records.record import Flag, Observation, Record
+from pbcm_jax.analysis.records.shards import select
 from pbcm_jax.outcome import Fit, Status
 
 # The estimate of the bias is itself off, by up to a third in small designs, and that too grows as

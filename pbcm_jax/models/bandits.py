@@ -19,10 +19,10 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_whole
-from pbcm_jax.core.discrete import Categorical
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.sequential import Sequential
-from pbcm_jax.core.spaces import Interval, Simplex, Space
+from pbcm_jax.core.distributions.discrete import Categorical
+from pbcm_jax.core.distributions.sequential import Sequential
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Simplex, Space
 
 _UNIT, _INVERSE_TEMPERATURE = Interval(0, 1), Interval(0, 20)
 

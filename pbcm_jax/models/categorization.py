@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, is_whole
-from pbcm_jax.core.discrete import Binomial, Multinomial
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Simplex, Space
+from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Simplex, Space
 
 
 def gcm(

@@ -4,9 +4,9 @@ The design is `{"n": tosses}`, and the data count heads.
 """
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.discrete import Binomial
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Space
+from pbcm_jax.core.distributions.discrete import Binomial
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Space
 
 
 def fair_coin() -> Model:

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, as_array, is_whole
-from pbcm_jax.core.discrete import Binomial
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Ordered, Space
+from pbcm_jax.core.distributions.discrete import Binomial
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Ordered, Space
 
 
 def factorial_design(i: int, j: int, n: Any, *, unimodal: bool = True) -> dict[str, np.ndarray]:

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.distributions import Normal
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Space
+from pbcm_jax.core.distributions.base import Normal
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Space
 
 
 def unit_normal(*, mu: Space = Interval(-np.inf, np.inf)) -> Model:

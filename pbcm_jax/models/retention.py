@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.discrete import Binomial
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Ordered, Simplex, Space
+from pbcm_jax.core.distributions.discrete import Binomial
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Ordered, Simplex, Space
 
 _UNIT, _RATE, _EXPONENT = Interval(0, 1), Interval(0, 100), Interval(0, 5)
 

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.distributions import Normal
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.spaces import Interval, Space
+from pbcm_jax.core.distributions.base import Normal
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.spaces import Interval, Space
 
 _ASYMPTOTE, _RISE, _INTERCEPT = Interval(0, 10), Interval(1, 5000), Interval(0, 1000)
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbcm_jax.analysis.differences import Differences, spread, steps
+from pbcm_jax.analysis.decisions.differences import Differences, spread, steps
+from pbcm_jax.analysis.display.report import measure_name
 from pbcm_jax.analysis.failures import TooManyFailures
-from pbcm_jax.analysis.report import measure_name
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.plot import style
 

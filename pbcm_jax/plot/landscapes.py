@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.checks import model_index, observed_gof
+from pbcm_jax.analysis.decisions.neighbours import Neighbours
+from pbcm_jax.analysis.decisions.rules import KNN_REPLICATES, Rule, penalties_of
+from pbcm_jax.analysis.display.report import measure_name
 from pbcm_jax.analysis.landscape import Landscape, observed_pairs, usable_fits
-from pbcm_jax.analysis.neighbours import Neighbours
-from pbcm_jax.analysis.report import measure_name
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.rules import KNN_REPLICATES, Rule, penalties_of
 from pbcm_jax.outcome import Status
 from pbcm_jax.plot import style
 

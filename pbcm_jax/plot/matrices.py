@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.rules import Rule
 from pbcm_jax.plot import style
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.checks import model_index
+from pbcm_jax.analysis.decisions.rules import Rule, by_penalty, penalties_of
+from pbcm_jax.analysis.display.frames import scalar_columns, stored_parameters
 from pbcm_jax.analysis.estimate import proportion
 from pbcm_jax.analysis.failures import check_rate
-from pbcm_jax.analysis.recovery import ParameterRecovery
+from pbcm_jax.analysis.parameter_recovery import ParameterRecovery
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.rules import Rule, by_penalty, penalties_of
-from pbcm_jax.analysis.tables import scalar_columns, stored_parameters
 from pbcm_jax.plot import style
 from pbcm_jax.plot.matrices import heat_map
 

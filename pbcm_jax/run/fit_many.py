@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.model import Model
-from pbcm_jax.core.objective import Gof
-from pbcm_jax.core.solver import Solver
+from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.model import Model
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.batch import (
+from pbcm_jax.run.crossfit import fitters_for
+from pbcm_jax.run.engine.batch import (
     MOST_HINTS,
     Fits,
     corrected,
@@ -20,13 +21,12 @@ from pbcm_jax.run.batch import (
     needs_more_effort,
     thorough_fits,
 )
-from pbcm_jax.run.blocks import length, rows_of, stacked
-from pbcm_jax.run.effort import PILOT_SIZE, make_plan
-from pbcm_jax.run.fitter import Fitter
-from pbcm_jax.run.observed import checked_data
-from pbcm_jax.run.schedule import check_chunk_size, chunked
-from pbcm_jax.run.verbs import fitters_for
-from pbcm_jax.run.workers import Workers, on_its_devices, progress_bar
+from pbcm_jax.run.engine.blocks import length, rows_of, stacked
+from pbcm_jax.run.engine.devices import Workers, on_its_devices, progress_bar
+from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.observed import checked_data
+from pbcm_jax.run.engine.pilot import PILOT_SIZE, make_plan
+from pbcm_jax.run.engine.schedule import check_chunk_size, chunked
 
 _FEW = 32  # So few data sets cost less to search thoroughly than to pilot.
 

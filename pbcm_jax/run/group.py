@@ -6,23 +6,23 @@ from typing import Any
 import jax
 
 from pbcm_jax.analysis.group import GroupResult
-from pbcm_jax.analysis.participants import label as label_of
+from pbcm_jax.analysis.records.participants import label as label_of
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, as_arrays
-from pbcm_jax.core.model import Model
-from pbcm_jax.core.objective import Gof
-from pbcm_jax.core.solver import Solver
-from pbcm_jax.run.checkpoint import Folder, for_group
-from pbcm_jax.run.fitter import Fitter
-from pbcm_jax.run.from_data import FromData
-from pbcm_jax.run.observed import checked_data
-from pbcm_jax.run.pilot import errors_naming
-from pbcm_jax.run.schedule import Schedule
-from pbcm_jax.run.simulator import Simulator, as_stream
-from pbcm_jax.run.study import Study
-from pbcm_jax.run.verbs import fitters_for
-from pbcm_jax.run.workers import on_its_devices
+from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.model import Model
+from pbcm_jax.run.crossfit import fitters_for
+from pbcm_jax.run.engine.checkpoint import Folder, for_group
+from pbcm_jax.run.engine.devices import on_its_devices
+from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.from_data import FromData
+from pbcm_jax.run.engine.observed import checked_data
+from pbcm_jax.run.engine.preparation import errors_naming
+from pbcm_jax.run.engine.schedule import Schedule
+from pbcm_jax.run.engine.simulator import Simulator, as_stream
+from pbcm_jax.run.engine.study import Study
 
 
 @on_its_devices

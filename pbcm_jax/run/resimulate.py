@@ -7,18 +7,18 @@ import jax
 import numpy as np
 
 from pbcm_jax.analysis.checks import model_index, observed_gof
+from pbcm_jax.analysis.display.frames import stored_parameters
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.predictive import PredictiveCheck, check_of
-from pbcm_jax.analysis.record import Record
+from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.result import Result
-from pbcm_jax.analysis.tables import stored_parameters
-from pbcm_jax.core import inputs
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
 from pbcm_jax.core.compiling import compiled, with_standard_rules
-from pbcm_jax.core.model import Model, Params
-from pbcm_jax.core.objective import goodness
-from pbcm_jax.run.blocks import in_blocks, rows_of
-from pbcm_jax.run.simulator import Simulator, Stream
+from pbcm_jax.core.fitting.objective import goodness
+from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.run.engine.blocks import in_blocks, rows_of
+from pbcm_jax.run.engine.simulator import Simulator, Stream
 
 _CHECKED = 64  # Replicates whose stored fits must be reproduced.
 _AT_ONCE = 10_000

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbcm_jax.analysis import Result
-from pbcm_jax.analysis.record import Flag, Observation, Record
+from pbcm_jax.analysis.records.record import Flag, Observation, Record
 from pbcm_jax.outcome import Fit, Status
 
 

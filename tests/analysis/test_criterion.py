@@ -7,7 +7,7 @@ import pytest
 from records_for_tests import from_deltas, normal_result
 from scipy import stats
 
-from pbcm_jax.analysis import criterion as criterion_module
+from pbcm_jax.analysis.decisions import criterion as criterion_module
 
 
 def brute_force(first, second, merit):

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from records_for_tests import full_record, normal_result
 
-from pbcm_jax.analysis import DamagedFile, Result, load, storage
-from pbcm_jax.analysis.parts import join, select
-from pbcm_jax.analysis.storage import read, write
+from pbcm_jax.analysis import DamagedFile, Result, load
+from pbcm_jax.analysis.records import storage
+from pbcm_jax.analysis.records.shards import join, select
+from pbcm_jax.analysis.records.storage import read, write
 
 
 def assert_same(ours, theirs):

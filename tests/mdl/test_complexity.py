@@ -9,10 +9,10 @@ from scipy import integrate, special, stats
 
 import pbcm_jax as pbcm
 from pbcm_jax import Binomial, Interval, Model, Simplex
-from pbcm_jax.core.inputs import as_design
+from pbcm_jax.core.model.inputs import as_design
 from pbcm_jax.models import exponential, factorial_design, fair_coin, flmp, lim, unfair_coin
 from pbcm_jax.models import power_exponent as weibull
-from pbcm_jax.run.nml import all_datasets
+from pbcm_jax.run.selection.nml import all_datasets
 
 complexity = functools.partial(pbcm.complexity, progress=False)
 LN_2PI = math.log(2 * math.pi)

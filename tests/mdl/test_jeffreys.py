@@ -7,10 +7,10 @@ from scipy import stats
 
 import pbcm_jax as pbcm
 from pbcm_jax import Binomial, Interval, Model, Multinomial, Normal, Ordered, Simplex
-from pbcm_jax.core.chart import Chart
+from pbcm_jax.core.integration.unconstrained import Unconstrained
 from pbcm_jax.models import factorial_design, fair_coin, flmp, lim, unfair_coin
-from pbcm_jax.run.from_priors import FromPriors
-from pbcm_jax.run.simulator import as_stream
+from pbcm_jax.run.engine.from_priors import FromPriors
+from pbcm_jax.run.engine.simulator import as_stream
 
 DESIGN = {"n": 100.0}
 KEYS = jax.random.split(jax.random.key(0), 4000)
@@ -59,8 +59,8 @@ def test_the_chart_inverts_on_every_space():
 
     @jax.jit
     def round_trip(params):
-        chart = Chart(spaces)
-        return chart.params(chart.logits(chart.near(params, 1e-9))[0])
+        transform = Unconstrained(spaces)
+        return transform.params(transform.logits(transform.near(params, 1e-9))[0])
 
     jax.tree.map(np.testing.assert_allclose, round_trip(params), params)
 

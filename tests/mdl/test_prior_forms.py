@@ -9,8 +9,8 @@ from scipy import stats
 
 import pbcm_jax as pbcm
 from pbcm_jax import Binomial, Interval, Model, Ordered, Simplex
-from pbcm_jax.run.from_priors import FromPriors
-from pbcm_jax.run.simulator import as_stream
+from pbcm_jax.run.engine.from_priors import FromPriors
+from pbcm_jax.run.engine.simulator import as_stream
 
 DESIGN = {"n": 10.0}
 COUNT = 4000

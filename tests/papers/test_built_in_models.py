@@ -8,7 +8,7 @@ import pytest
 
 import pbcm_jax as pbcm
 from pbcm_jax import models
-from pbcm_jax.core.inputs import as_design
+from pbcm_jax.core.model.inputs import as_design
 
 T = np.array([0, 0.5, 2, 30])
 MS = np.array([100, 320, 350, 2000])

@@ -11,7 +11,7 @@ from small_models import LAGS, RATE, RECALL, RETENTION, SPACE, assert_identical,
 
 import pbcm_jax as pbcm
 from pbcm_jax import Interval, Model
-from pbcm_jax.run.fitter import Fitter
+from pbcm_jax.run.engine.fitter import Fitter
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pytest
 from small_models import LAGS, RETENTION, SPACE, assert_identical, exponential, recall_run
 
 import pbcm_jax as pbcm
-from pbcm_jax.run.study import Study
+from pbcm_jax.run.engine.study import Study
 
 
 @pytest.fixture(scope="module")

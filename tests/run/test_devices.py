@@ -12,9 +12,9 @@ import pytest
 from small_models import LAGS, RETENTION, assert_identical, recall_run
 
 import pbcm_jax as pbcm
-from pbcm_jax.core import lanes
-from pbcm_jax.core.objective import Objective
-from pbcm_jax.core.sprint import Sprint
+from pbcm_jax.core.fitting import descend as lanes
+from pbcm_jax.core.fitting.objective import Objective
+from pbcm_jax.core.fitting.solvers.interior import InteriorNewton
 
 
 def start(script):
@@ -33,7 +33,7 @@ def test_several_devices_give_the_result_of_one(tmp_path):
 import jax
 jax.config.update("jax_num_cpu_devices", 2)
 import small_models
-from pbcm_jax.run.study import Study
+from pbcm_jax.run.engine.study import Study
 
 used, compute = set(), Study.compute
 def watched(study, index):
@@ -85,7 +85,7 @@ jax.config.update("jax_enable_x64", {precision == "float64"})
 import psutil
 psutil.Process.cpu_affinity = lambda process: range({1 + 2 * host})
 import small_models
-from pbcm_jax.run.study import Study
+from pbcm_jax.run.engine.study import Study
 
 done, compute = [], Study.compute
 def watched(study, index):
@@ -127,7 +127,9 @@ def test_a_replicate_lowers_for_cuda(precision):
     assert "stablehlo.while" in lowered_for_cuda(one, jax.random.key(0))
 
 
-@pytest.mark.parametrize("descent", [Sprint(1e-9, 1e-6, False, None), pbcm.ProjectedGradient()])
+@pytest.mark.parametrize(
+    "descent", [InteriorNewton(1e-9, 1e-6, False, None), pbcm.ProjectedGradient()]
+)
 def test_the_batched_solvers_lower_for_cuda_at_its_own_width(descent):
     width = lanes.lane_count(6, 2, "gpu")
     design = {"t": np.array(LAGS["t"], float), "n": 100.0}

@@ -10,7 +10,7 @@ import pytest
 from small_models import LAGS, RECALL, RETENTION, assert_identical, recall_run
 
 import pbcm_jax as pbcm
-from pbcm_jax.run.study import Study
+from pbcm_jax.run.engine.study import Study
 
 
 def group_run(ids, key=0, **options):

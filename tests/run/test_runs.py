@@ -20,7 +20,7 @@ from small_models import (
 )
 
 import pbcm_jax as pbcm
-from pbcm_jax.analysis.parts import select
+from pbcm_jax.analysis.records.shards import select
 
 T = np.array(LAGS["t"], float)
 CURVES = {"power": lambda a, b: a * T**-b, "exponential": lambda a, b: a * np.exp(-b * (T - 1))}

@@ -1,0 +1,1 @@
+"""Choosing between models, and how often that choice is right."""

@@ -1,0 +1,30 @@
+"""Tail probabilities from replicates: their errors, and how they are printed."""
+
+import math
+from statistics import NormalDist
+
+from pbcm_jax.analysis.estimate import proportion
+from pbcm_jax.analysis.records.record import Record
+
+
+def tail_error(record: Record, p: float, m: int) -> float:
+    """The Monte Carlo error of a tail that was counted among m replicates of this record."""
+    se = proportion(p * m, m).se
+    if not (record.settings.get("corrected") and 0 < p < 1):
+        return se
+    # The correction is a difference of two means, from the same replicates, of near-normal sums.
+    return math.hypot(se, 2 * NormalDist().pdf(NormalDist().inv_cdf(p)) / math.sqrt(m))
+
+
+def probability(p: float, se: float) -> str:
+    """A tail probability in words. One below its own error is known only to be small."""
+    if math.isnan(p):
+        return "-"
+    if se == 0:
+        return f"{p:g}"
+    if p <= se < 0.05:
+        limit = 2 * se
+        digits = 1 - math.floor(math.log10(limit))
+        return f"< {math.ceil(round(limit * 10**digits, 6)) / 10**digits:g}"
+    decimals = max(3, -math.floor(math.log10(se)))
+    return f"{p:.{decimals}f} ± {se:.{decimals}f}"

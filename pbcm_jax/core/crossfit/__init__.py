@@ -1,0 +1,1 @@
+"""Drawing parameters and data, and fitting every model to them."""

@@ -1,0 +1,1 @@
+"""The search for a best fit, and the derivatives of one."""

@@ -1,0 +1,1 @@
+"""Step rules for a local descent."""

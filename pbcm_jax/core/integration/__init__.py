@@ -1,0 +1,1 @@
+"""Integrals over a model's parameters, and Jeffreys' prior."""

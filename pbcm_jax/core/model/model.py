@@ -1,0 +1,215 @@
+"""A model: one pure function, and the spaces of its parameters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced
+from pbcm_jax.core.distributions.foreign import adapted
+from pbcm_jax.core.model.spaces import Interval, Space
+from pbcm_jax.core.tree import Node, Static
+
+Params = dict[str, Any]
+Start = Mapping[str, Any] | Callable[[PyTree, PyTree], Mapping[str, Any]]
+
+_REMEDIES = {
+    jax.errors.TracerBoolConversionError: (
+        "It has a Python `if`, `min` or `max` on a parameter or design value. Write "
+        "jnp.where(condition, x, y), jnp.minimum or jnp.maximum instead."
+    ),
+    jax.errors.TracerArrayConversionError: (
+        "It hands a parameter or design value to NumPy or SciPy. Write jax.numpy instead, as in "
+        "jnp.exp for np.exp, and wrap an array in jnp.asarray before indexing it."
+    ),
+    jax.errors.TracerIntegerConversionError: (
+        "It uses a design value as a size or a list index. Take sizes from shapes instead, as in "
+        "len(design['t']), and index jax.numpy arrays."
+    ),
+    jax.errors.ConcretizationTypeError: (
+        "It needs a parameter or design value as a plain number, as `math.exp` and `float` do. "
+        "Write jax.numpy instead, and take sizes from shapes, as in len(design['t'])."
+    ),
+}
+
+
+class Model(Node):
+    """`fn(params, design)` returns the distribution of one whole data set.
+
+    Args:
+        fn: A pure JAX function. It returns a built-in distribution, or any object with
+            `sample(key)` and `log_prob(data)`.
+        params: A space for each parameter's name. May be empty.
+        name: The name in reports and plots. Defaults to the function's.
+        start: Where the search begins, as a dict or a function `(design, data) -> dict`.
+            Only parameters with an infinite bound need one.
+        fitter: A traceable function `(design, data) -> dict` that gives the maximum-likelihood
+            estimates, such as a closed form. It replaces the search wherever its answer lies in
+            the spaces. Under another GOF, and after `fix`, it is only the first start.
+        check: A function `(model, design)` that raises if the model cannot take this design.
+            Unlike `fn`, it sees plain NumPy values. It is skipped for a traced design.
+    """
+
+    _leaves = ("_spaces", "_start_values")
+    _static = ("_fn", "_names", "name", "_start_fn", "has_fitter", "check")
+
+    def __init__(
+        self,
+        fn: Callable[[Params, PyTree], Any],
+        params: Mapping[str, Space],
+        *,
+        name: str | None = None,
+        start: Start | None = None,
+        fitter: Callable[[PyTree, PyTree], Mapping[str, Any]] | None = None,
+        check: Callable[["Model", PyTree], None] | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function (params, design) -> distribution, not {fn!r}.")
+        self.name = getattr(fn, "__name__", type(fn).__name__) if name is None else name
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise TypeError(f"name must be some text, not {name!r}.")
+        if not isinstance(params, Mapping):
+            raise TypeError(
+                f"params of model {self.name!r} must be a dict such as {{'a': Interval(0, 1)}}."
+            )
+        for key, space in params.items():
+            if not isinstance(key, str) or not isinstance(space, Space):
+                raise TypeError(
+                    f"params of model {self.name!r} must map names to spaces, but has "
+                    f"{key!r}: {space!r}. Write Interval(lower, upper), Ordered or Simplex."
+                )
+        if fitter is not None and (start is not None or not callable(fitter)):
+            raise TypeError(
+                f"fitter of model {self.name!r} must be a function (design, data) -> dict, and "
+                "takes the place of start. Give one of the two."
+            )
+        self.has_fitter, start = fitter is not None, fitter or start
+        if check is not None and not callable(check):
+            raise TypeError(f"check must be a function (model, design), not {check!r}.")
+        self._fn, self.check = Static(fn), check
+        self._names, self._spaces = tuple(params), tuple(params.values())
+        self._start_fn = Static(start if callable(start) else None)
+        self._start_values = (
+            {} if start is None or callable(start) else self.checked(start, "start", partial=True)
+        )
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.params})"
+
+    @property
+    def fn(self) -> Callable[[Params, PyTree], Any]:
+        return self._fn.value
+
+    @property
+    def params(self) -> dict[str, Space]:
+        return dict(zip(self._names, self._spaces, strict=True))
+
+    @property
+    def start(self) -> Start:
+        return self._start_fn.value or self._start_values
+
+    @property
+    def n_params(self) -> int:
+        """The number of free parameters."""
+        return sum(space.n_free for space in self._spaces)
+
+    def fix(self, /, **values: Any) -> "Model":
+        """The nested model in which these parameters are fixed, named like `power(b=0.5)`."""
+        values = self.checked(values, "fix", partial=True)
+        fixed = {name: _point(value) for name, value in values.items()}
+        shown = ", ".join(f"{name}={_short(value)}" for name, value in values.items())
+        nested = Model(self.fn, self.params | fixed, name=f"{self.name}({shown})", check=self.check)
+        return nested.starting_at(self.start)
+
+    def starting_at(self, start: Start) -> "Model":
+        """This model with another start, whose values for fixed parameters are ignored."""
+        if isinstance(start, Mapping):
+            fixed = {name for name, space in self.params.items() if not space.n_free}
+            start = {name: value for name, value in start.items() if name not in fixed}
+        return Model(self.fn, self.params, name=self.name, start=start, check=self.check)
+
+    def start_for(self, design: PyTree, data: PyTree) -> Params:
+        """The start values that the model gives for this data set, which may be none."""
+        start = self.start(design, data) if callable(self.start) else self.start
+        label = "The fitter's answer" if self.has_fitter else "start"
+        values = self.checked(start, label, partial=not self.has_fitter, inside=False)
+        for name, space in self.params.items():
+            if not space.bounded and name not in values:
+                raise ValueError(
+                    f"Parameter {name!r} of model {self.name!r} has an infinite bound and no "
+                    f"start. Give finite bounds, or Model(..., start={{{name!r}: value}})."
+                )
+        return values
+
+    def checked(
+        self, values: Any, label: str, *, partial: bool = False, inside: bool = True
+    ) -> Params:
+        """Parameter values as arrays of the right shapes, with the fixed ones filled in."""
+        label = f"{label} for model {self.name!r}"
+        if not isinstance(values, Mapping):
+            raise TypeError(f"{label} must be a dict of parameter values, not {values!r}.")
+        self.require_known(values, label)
+        checked = {}
+        for name, space in self.params.items():
+            if name in values:
+                checked[name] = _checked_value(values[name], space, f"{label}: {name!r}", inside)
+            elif not partial:
+                if space.n_free:
+                    raise ValueError(f"{label} has no value for {name!r}. Add one.")
+                checked[name] = space.project(0.0)
+        return checked
+
+    def require_known(self, names: Any, label: str) -> None:
+        for name in names:
+            if name not in self._names:
+                raise ValueError(
+                    f"{label} names {name!r}, which is not one of its parameters. "
+                    f"Choose from {list(self._names)}."
+                )
+
+    def distribution(self, params: Params, design: PyTree) -> Any:
+        """`fn(params, design)`, with the usual mistakes in a model function explained."""
+        try:
+            result = self.fn({name: as_float(params[name]) for name in self._names}, design)
+        except KeyError as error:
+            keys = list(design) if isinstance(design, Mapping) else []
+            raise ValueError(
+                f"Model {self.name!r} asks for {error}, which is not among its parameters "
+                f"{list(self._names)} or the design's keys {keys}. Correct the name, or add it."
+            ) from error
+        except tuple(_REMEDIES) as error:
+            remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
+            raise TypeError(f"JAX cannot trace model {self.name!r}. {remedy}") from error
+        if not (hasattr(result, "sample") and hasattr(result, "log_prob")):
+            raise TypeError(
+                f"Model {self.name!r} returned {type(result).__name__}, not a distribution. "
+                "Wrap its predictions, as in `return pbcm.Binomial(n, p)`."
+            )
+        return adapted(result)
+
+
+def _checked_value(value: Any, space: Space, label: str, inside: bool) -> Any:
+    value = as_array(value, label) * 1.0
+    if np.shape(value) not in ((), space.shape):
+        raise ValueError(f"{label} has shape {np.shape(value)}. Give shape {space.shape}.")
+    if is_traced(value):
+        return jax.numpy.broadcast_to(value, space.shape)
+    if inside and not is_traced(space):
+        # A value that came out of a float32 fit can miss a bound by that rounding.
+        rounded = jax.tree.map(np.float32, (space, value))
+        if not (space.contains(value) or rounded[0].contains(rounded[1])):
+            raise ValueError(f"{label} is {value}, outside {space}. Change it, or widen the space.")
+    return np.array(np.broadcast_to(value, space.shape))
+
+
+def _point(value: Any) -> Interval:
+    """A fixed value, which may be traced, although equal traced bounds cannot be recognised."""
+    return jax.tree.map(lambda _: value, Interval(0, 0, np.shape(value)))
+
+
+def _short(value: Any) -> str:
+    if is_traced(value):
+        return "fixed"
+    text = ", ".join(f"{entry:.10g}" for entry in np.ravel(value))
+    return f"[{text}]" if np.ndim(value) else text

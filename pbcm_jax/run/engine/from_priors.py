@@ -1,0 +1,59 @@
+"""Generating parameters that come from priors."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.closure import digest
+from pbcm_jax.core.crossfit.priors import Prior
+from pbcm_jax.core.integration import jeffreys
+from pbcm_jax.core.model.model import Model
+from pbcm_jax.run.engine.simulator import Drawn, Simulator, Stream
+
+
+def one_per_model(prior: Any, models: Sequence[Model]) -> list[Prior]:
+    """From one prior for all, a list of them, or a dict of them by model name."""
+    names = [model.name for model in models]
+    parameters = {name for model in models for name in model.params}
+    if isinstance(prior, Mapping) and set(prior) & (set(names) - parameters):
+        if set(prior) != set(names):
+            raise ValueError(f"prior has entries for {list(prior)}. Give one for each of {names}.")
+        prior = [prior[name] for name in names]
+    priors = prior if isinstance(prior, list | tuple) else [prior] * len(models)
+    if len(priors) != len(models):
+        raise ValueError(
+            f"prior has {len(priors)} entries for {len(models)} models. Give one for each "
+            "model, or one for all."
+        )
+    return [Prior(prior, model) for model, prior in zip(models, priors, strict=True)]
+
+
+class FromPriors:
+    def __init__(self, models: Sequence[Model], design: PyTree, prior: Any, backend: str) -> None:
+        priors = one_per_model(prior, models)
+        self.simulators = {
+            model.name: Simulator(model, design, backend, prior.prepared(model, design))
+            for model, prior in zip(models, priors, strict=True)
+        }
+        self.settings: dict[str, Any] = {
+            "kind": "uninformed",
+            "priors": {model.name: str(prior) for model, prior in zip(models, priors, strict=True)},
+        }
+        for name, simulator in self.simulators.items():
+            if simulator.prior and simulator.prior.survey:
+                found = jeffreys.diagnostics(simulator.prior.survey)
+                self.settings.setdefault("jeffreys", {})[name] = found
+                if found["caveat"]:
+                    warnings.warn(f"Jeffreys' prior for {name}: {found['caveat']}.", stacklevel=3)
+        stamps = [simulator.stamp for simulator in self.simulators.values()]
+        kinds = [(prior.is_jeffreys, repr(sorted(prior.spaces.items()))) for prior in priors]
+        self.identity = {"prior": digest(priors, stamps, kinds)}
+
+    def prepare(self, name: str, stream: Stream) -> None:
+        """Priors need no pilot."""
+
+    def draw(self, name: str, stream: Stream, index: np.ndarray) -> Drawn:
+        return Drawn(*self.simulators[name].draw(stream, index))

@@ -1,0 +1,133 @@
+"""Which parameters a data set leaves open: those with distant values that fit as well.
+
+Moving one coordinate at a time finds ignored parameters and plateaus, and says what "distant" is in
+each one's units. Descents from around the estimate then find ridges, and descents from afar find
+mirror images, such as a mixture's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pbcm_jax.core.arrays import PyTree, epsilon
+from pbcm_jax.core.fitting import descend as lanes
+from pbcm_jax.core.model.coordinates import Coordinates
+from pbcm_jax.core.model.model import Params
+from pbcm_jax.outcome import Status
+from pbcm_jax.run.engine import kernels
+from pbcm_jax.run.engine.blocks import repeated, rows_of
+from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.kernels import Score
+
+_WORSE, _FLAT = 0.5, 1e-3  # In nats: one standard error away, and no difference at all.
+_DISTANT = 0.5  # Of that standard error. An identified parameter is flat over 0.09 of it.
+_SAME_DIGITS = 1e-3  # Values this close, relatively, differ only by where a descent stopped.
+_SHARES = 0.5 ** np.arange(80)[::-1]  # Of the way to a bound.
+_FURTHEST = 1e9  # Times the estimate, where the bound is further still.
+_DESCENTS = 16  # Of each kind.
+_AT_ONCE = 16  # Coordinates whose slices are scored together.
+
+
+class Identification(NamedTuple):
+    identified: Params  # True or False for each element.
+    rank: int  # How many directions of the space move the predictions.
+    elsewhere: Params  # A few other points of the space, stacked.
+
+
+def identify(fitter: Fitter, batch: PyTree, x: np.ndarray) -> Identification:
+    """For a batch of one data set, whose best fit has the coordinates `x`."""
+    best = _scores(fitter, batch, x[None])
+    if not fitter.size:
+        return Identification(_by_name(np.ones(_flat(best).size, bool), best), 0, best.params)
+    space = Coordinates(fitter.model.params)
+    unit = 1 if fitter.gof == "nll" else abs(best.gof[0]) / 2
+    rounding = 8 * epsilon() * abs(best.gof[0])
+    widths, scales, reach, alike = _slices(fitter, batch, space, x, best, unit, rounding)
+
+    noise = np.random.default_rng(0).normal(size=(_DESCENTS, len(x)))
+    far = fitter.starts(batch, np.zeros(1, int), 1, _DESCENTS)[0]
+    starts = np.stack([_valid(space, x + 3 * widths * noise), far], axis=1).reshape(-1, len(x))
+    ends = lanes.unpack(fitter.descend(batch, starts[None], next(iter(fitter.lean_forms), None))[0])
+    found = _scores(fitter, batch, ends.x)
+    tied = np.abs(found.gof - best.gof) <= fitter.solver.resolution * unit + rounding
+    alike = np.concatenate([alike, _flat(found)[tied & (ends.status == Status.CONVERGED)]])
+
+    spread = np.ptp(alike, axis=0)
+    size = np.minimum(np.abs(alike).max(axis=0), reach)
+    settled = spread <= np.maximum(_DISTANT * scales, _SAME_DIGITS * size)
+    rank = fitter.model.n_params
+    if not settled.all() and fitter.blank is not None:
+        rank = min(rank, _rank(fitter, starts[:8]))
+    return Identification(_by_name(settled, best), rank, _scores(fitter, batch, starts[:8]).params)
+
+
+def _slices(
+    fitter: Fitter,
+    batch: PyTree,
+    space: Coordinates,
+    x: np.ndarray,
+    best: Score,
+    unit: float,
+    rounding: float,
+) -> tuple[np.ndarray, ...]:
+    """Each coordinate's width; each parameter's width, range, and extremes that fit as well."""
+    limit = _FURTHEST * np.maximum(np.abs(x), 1)
+    room = np.clip(np.array([space.lower, space.upper]) - x, -limit, limit)
+    centre = _flat(best)
+    widths, (scales, reach), alike = np.zeros(len(x)), np.zeros((2, centre.size)), centre
+    for first in range(0, len(x), _AT_ONCE):
+        some = np.arange(first, min(first + _AT_ONCE, len(x)))
+        steps = (room[:, some].T[..., None] * _SHARES).reshape(len(some), -1)
+        points = x + steps[..., None] * (some[:, None, None] == np.arange(len(x)))
+        found = _scores(fitter, batch, _valid(space, points.reshape(-1, len(x))))
+        values, rises = _flat(found), found.gof - best.gof
+        reach = np.maximum(reach, np.ptp(values, axis=0))
+        alike = np.concatenate([alike, values[np.abs(rises) <= _FLAT * unit + rounding]])
+        alike = np.stack([alike.min(axis=0), alike.max(axis=0)])
+        sound = np.isfinite(rises).reshape(len(some), 2, -1)
+        worse = sound & (rises > _WORSE * unit + rounding).reshape(sound.shape)
+        for i, column in enumerate(some):
+            # The first step to each side that fits worse or, if there is none, any step.
+            firsts = worse[i] & (np.cumsum(worse[i], axis=1) == 1)
+            chosen = (firsts if firsts.any() else sound[i]).ravel()
+            moved = values.reshape(*steps.shape, -1)[i, chosen] - centre
+            # Steps double, so the true width is about this much less.
+            widths[column] = np.abs(steps[i, chosen]).max(initial=0) / np.sqrt(2)
+            scales = np.maximum(scales, np.abs(moved).max(axis=0, initial=0) / np.sqrt(2))
+    return widths, scales, reach, alike
+
+
+def _valid(space: Coordinates, points: np.ndarray) -> np.ndarray:
+    points = np.clip(points, np.asarray(space.lower), np.asarray(space.upper))
+    for run in space.simplices:
+        points[:, run] += points[:, run].sum(axis=1, keepdims=True) == 0
+        points[:, run] /= points[:, run].sum(axis=1, keepdims=True)
+    return points
+
+
+def _scores(fitter: Fitter, batch: PyTree, points: np.ndarray) -> Score:
+    return fitter.score(repeated(rows_of(batch, 0), len(points)), points)
+
+
+def _flat(score: Score) -> np.ndarray:
+    """(points, elements of the parameters)."""
+    n = len(score.gof)
+    return np.concatenate([np.zeros((n, 0)), *(v.reshape(n, -1) for v in score.params.values())], 1)
+
+
+def _by_name(flat: np.ndarray, like: Score) -> Params:
+    one = rows_of(like.params, 0)
+    parts = np.split(flat, np.cumsum([np.size(value) for value in one.values()], dtype=int))
+    return {name: part.reshape(np.shape(one[name])) for name, part in zip(one, parts, strict=False)}
+
+
+def _rank(fitter: Fitter, points: np.ndarray) -> int:
+    """The greatest rank of the predictions' Jacobian at these points."""
+    ranks = [0]
+    for point in points:
+        known = fitter.model, fitter.design, point, fitter.recipe, fitter.reverse_only
+        slopes = np.nan_to_num(np.asarray(kernels.jacobian(*known), float), posinf=0, neginf=0)
+        sizes = np.linalg.norm(slopes, axis=0)
+        scaled = slopes / np.where(sizes > 0, sizes, 1)
+        ranks.append(int(np.linalg.matrix_rank(scaled, tol=epsilon() ** 0.6)))
+    return max(ranks)

@@ -1,0 +1,157 @@
+"""Fitting the real data set."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pbcm_jax.analysis.records.record import Observation
+from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.distributions.base import Distribution, Normal
+from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
+from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.outcome import Fit, Status, is_answer
+from pbcm_jax.run.engine.batch import Fits, thorough_fits
+from pbcm_jax.run.engine.blocks import length, rows_of
+from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.identification import Identification, identify
+
+
+def checked_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: bool) -> PyTree:
+    """Data that every model can be fitted to, with a leading axis of data sets."""
+    for fitter in fitters:
+        batch = inputs.as_data(data, fitter.model, fitter.outline.data, label, many=many)
+        batch = batch if many else rows_of(batch, None)
+        fitter.check(batch, label, many=many)
+        if getattr(fitter.outline.kind, "walls", ()):
+            batch = batch.round()  # 0.29 * 100 is 28.999999999999996.
+    return batch
+
+
+class Saturated(NamedTuple):
+    """The model that fits any data set perfectly, against which a deviance is measured."""
+
+    df: int
+    offset: float  # What its negative log-likelihood has beyond `Fitter.baseline`.
+
+    def deviance(self, fitter: Fitter, gof: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+        """G² or, under another GOF, that GOF."""
+        return 2 * (gof - baseline - self.offset) if fitter.gof == "nll" else gof
+
+
+class Cells(NamedTuple):
+    """The data and a prediction on one scale, with NaN for cells without trials."""
+
+    observed: Any
+    expected: Any
+    sd: Any = None
+
+
+class Observed(NamedTuple):
+    fit: Fit
+    cells: Cells | None
+    identified: Params
+    saturated: Saturated | str  # Or why a deviance would show nothing.
+    deviance: float | None
+
+
+def observed_fit(fitter: Fitter, batch: PyTree) -> Fit:
+    """The fit to a batch of one data set. A failed fit is an error."""
+    return _as_fit(fitter, thorough_fits(fitter, batch))
+
+
+def _as_fit(fitter: Fitter, fits: Fits) -> Fit:
+    found = rows_of(fits, 0)
+    params = {name: found.params[name] for name in fitter.model.params}
+    fit = Fit(params, float(found.gof), Status(int(found.status)))
+    if not is_answer(fit.status):
+        # NaN in a design may be padding that the model ignores, so it is only a suspect.
+        suspects = "".join(
+            f" design{jax.tree_util.keystr(path)} has missing values."
+            for path, leaf in jax.tree.leaves_with_path(fitter.design)
+            if np.isnan(leaf).any()
+        )
+        raise ValueError(
+            f"Model {fitter.model.name!r} could not be fitted to data: {fit.status}.{suspects}"
+        )
+    return fit
+
+
+def observe(fitter: Fitter, batch: PyTree) -> Observed:
+    """That fit, with all else that a report says of it."""
+    fits = thorough_fits(fitter, batch)
+    fit = _as_fit(fitter, fits)
+    cells = _cells(fitter, fit.params, batch)
+    if not fit.ok:
+        return Observed(fit, cells, {}, "the data are impossible under it", None)
+    found = identify(fitter, batch, fits.x[0])
+    identified = {name: found.identified[name] for name in fit.params}
+    if isinstance(saturated := _saturated(fitter, batch, cells, found), str):
+        return Observed(fit, cells, identified, saturated, None)
+    deviance = saturated.deviance(fitter, fits.gof, fitter.baseline(batch))
+    return Observed(fit, cells, identified, saturated, float(deviance[0]))
+
+
+def rests_on_single_trials(fitter: Fitter, share: float) -> bool:
+    """Whether cells of one trial hold over this share of all, or the others are too few to fit."""
+    n = np.ravel(getattr(fitter.blank, "n", 2))
+    single, several = np.count_nonzero(n == 1), np.count_nonzero(n > 1)
+    return bool(single > share * n.sum() or several < single and several <= fitter.model.n_params)
+
+
+def _saturated(
+    fitter: Fitter, batch: PyTree, cells: Cells | None, found: Identification
+) -> Saturated | str:
+    if cells is None:
+        return "the distribution has no known saturated model"
+    if rests_on_single_trials(fitter, 0.5):
+        return "the deviance of single trials says nothing of misfit"
+    points = range(length(found.elsewhere)) if fitter.size else ()
+    each = [cells, *(_cells(fitter, rows_of(found.elsewhere, i), batch) for i in points)]
+    others = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+    if cells.sd is not None:
+        if np.any(others.sd != cells.sd):
+            return "a fitted noise scale can absorb misfit"
+        return Saturated(cells.sd.size - found.rank, float(np.log(cells.sd, dtype=float).sum()))
+    # A count that the model fixes, whatever its parameters, is no free cell.
+    free = ~np.isnan(cells.observed) & ~np.all(others.expected == 0, axis=0)
+    if isinstance(fitter.blank, Binomial):
+        free &= ~np.all(others.expected == 1, axis=0)
+    totals = np.count_nonzero(free.any(axis=-1)) if isinstance(fitter.blank, Multinomial) else 0
+    return Saturated(max(int(free.sum() - totals) - found.rank, 0), 0.0)
+
+
+def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observation:
+    cells = {name: each.cells for name, each in observed.items() if each.cells}
+    return Observation(
+        fits={name: each.fit for name, each in observed.items()},
+        data=jax.tree.map(np.asarray, rows_of(batch, 0)),
+        scaled=next((each.observed for each in cells.values()), None),
+        predicted={name: each.expected for name, each in cells.items()},
+        deviance={n: each.deviance for n, each in observed.items() if each.deviance is not None},
+        df={n: e.saturated.df for n, e in observed.items() if isinstance(e.saturated, Saturated)},
+        identified={name: each.identified for name, each in observed.items()},
+    )
+
+
+def _cells(fitter: Fitter, params: Params, batch: PyTree) -> Cells | None:
+    data, stamp = rows_of(batch, 0), fitter.recipe.stamp
+    return jax.device_get(_on_one_scale(fitter.model, fitter.design, params, data, stamp))
+
+
+@compiled(static_argnums=4)
+def _on_one_scale(
+    model: Model, design: PyTree, params: Params, data: Array, stamp: str
+) -> Cells | None:
+    distribution = model.distribution(params, design)
+    if isinstance(distribution, Normal):
+        return Cells(data, distribution.mean, distribution.sd)
+    if not isinstance(distribution, Distribution):
+        return None
+    observed, counted = distribution.comparable(data)
+    return Cells(*(jnp.where(counted, x, jnp.nan) for x in (observed, distribution.prediction)))

@@ -1,0 +1,1 @@
+"""Choosing a design and a sample size."""

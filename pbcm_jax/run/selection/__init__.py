@@ -1,0 +1,1 @@
+"""Complexity, evidence and their table."""

@@ -1,0 +1,88 @@
+"""The usual selection criteria, side by side."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pbcm_jax.analysis.comparison import Comparison
+from pbcm_jax.analysis.estimate import Estimate
+from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.crossfit.priors import Prior
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.model import Model
+from pbcm_jax.run.crossfit import fitters_for
+from pbcm_jax.run.engine.devices import Workers, on_its_devices, progress_bar
+from pbcm_jax.run.engine.from_priors import one_per_model
+from pbcm_jax.run.engine.observed import checked_data, observed_fit
+from pbcm_jax.run.engine.schedule import check_chunk_size
+from pbcm_jax.run.selection.complexity import complexity
+from pbcm_jax.run.selection.evidence import log_evidence
+
+
+@on_its_devices
+def compare(
+    key: Any,
+    models: Sequence[Model],
+    design: PyTree,
+    data: PyTree,
+    *,
+    prior: Any = "uniform",
+    nml: bool = False,
+    solver: Solver | None = None,
+    progress: bool = True,
+    chunk_size: int | None = None,
+    devices: Any = None,
+) -> Comparison:
+    """One printable table of ML, AIC, BIC, FIA and log evidence, with each one's choice.
+
+    A figure that does not exist for a model is left out, with the reason. Where FIA is unreliable
+    the table says so, and ranks nothing by it.
+
+    Args:
+        key: A JAX key or an integer seed.
+        prior: For the evidence: one prior, or a list with one per model.
+        nml: Whether to add NML, which holds at any sample size but costs thousands of fits.
+        solver: `ProjectedNewton()` by default.
+        progress: Whether to show a bar.
+        chunk_size, devices: As for `informed`.
+    """
+    check_chunk_size(chunk_size)
+    key, models = inputs.as_key(key), inputs.as_models(models, least=1)
+    fitters = fitters_for(models, design, "nll", solver, Workers(devices))
+    batch = checked_data(fitters, data, "data", many=False)
+    # The default prior does not exist on an infinite range, which should cost only that figure.
+    default = isinstance(prior, str) and prior == "uniform"
+    priors = [prior] * len(models) if default else one_per_model(prior, models)
+    penalties: dict[str, dict[str, Estimate]] = {"fia": {}, "nml": {}} if nml else {"fia": {}}
+    evidence: dict[str, Estimate] = {}
+    fits, described, refusals = {}, {}, []
+    options: dict[str, Any] = {"solver": solver, "progress": False}
+    options |= {"chunk_size": chunk_size, "devices": devices}
+
+    def attempt(column: dict[str, Estimate], name: str, compute: Callable[[], Estimate]) -> None:
+        try:
+            column[name] = compute()
+        except ValueError as refusal:
+            refusals.append(str(refusal)[0].upper() + str(refusal)[1:])
+        bar.update()
+
+    for fitter in fitters:
+        fitter.prepare(batch)
+        fits[fitter.model.name] = observed_fit(fitter, batch)
+    with progress_bar(len(models) * (len(penalties) + 1), "figures", progress) as bar:
+        for model, own in zip(models, priors, strict=True):
+            for method, column in penalties.items():
+                penalty = functools.partial(
+                    complexity, key, model, design, method=method, **options
+                )
+                attempt(column, model.name, penalty)
+            marginal = functools.partial(
+                log_evidence, key, model, design, data, prior=own, **options
+            )
+            attempt(evidence, model.name, marginal)
+            if model.name in evidence:
+                described[model.name] = str(Prior(own, model))
+    n_params = {model.name: model.n_params for model in models}
+    refusals = list(dict.fromkeys(refusals))
+    return Comparison(fits, n_params, fitters[0].n_trials, penalties, evidence, described, refusals)
