@@ -17,6 +17,14 @@ BOUNDS = {
     "CK": {"alpha_c": RATE, "beta_c": WEIGHT},
     "RW+CK": {"alpha": RATE, "beta": WEIGHT, "alpha_c": RATE, "beta_c": WEIGHT},
 }
+PRIOR = {
+    "b": (0, 1),
+    "epsilon": (0, 1),
+    "alpha": (0.1, 0.9),
+    "beta": (1, 5),
+    "alpha_c": (0.1, 0.9),
+    "beta_c": (1, 3),
+}
 
 
 def play(params, blocks, outcome):
@@ -72,9 +80,13 @@ def fit(rng, name, blocks, trials, starts):
     return min(minimize(nll, x, method="L-BFGS-B", bounds=bounds.values()).fun for x in points)
 
 
-def replicate(seed, name, prior, design, starts):
-    """One data set from the named model, and every model's NLL for it."""
+def fit_all(seed, trials, design, starts):
+    rng, blocks = np.random.default_rng(seed), design["block"].tolist()
+    return [fit(rng, fitted, blocks, trials, starts) for fitted in BOUNDS]
+
+
+def replicate(seed, name, design, starts):
+    """Every model's NLL for one data set from the named model."""
     rng = np.random.default_rng(seed)
-    trials = simulate(rng, {key: rng.uniform(*prior[key]) for key in BOUNDS[name]}, design)
-    blocks = design["block"].tolist()
-    return trials, [fit(rng, fitted, blocks, trials, starts) for fitted in BOUNDS]
+    trials = simulate(rng, {key: rng.uniform(*PRIOR[key]) for key in BOUNDS[name]}, design)
+    return fit_all(rng, trials, design, starts)

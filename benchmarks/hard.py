@@ -26,7 +26,7 @@ def main():
     rate = result.gof.size / seconds
     # The first replicates get the audit's extra effort, so the last ones are checked.
     rows = np.arange(options.m)[-options.checked :]
-    datasets, ours = workloads.datasets_of(1, workload, result, rows), result.gof[:, rows].ravel()
+    datasets, ours = workloads.datasets_of(workload, result, rows), result.gof[:, rows].ravel()
 
     pairs = [(name, data) for data in np.concatenate(datasets) for name in NAMES]
     found = {}

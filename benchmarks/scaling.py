@@ -1,11 +1,11 @@
-"""How the cost of a run grows with m, the cells and the parameters, and that of a group."""
+"""How the cost of a run grows with m, the cells and the parameters, and what each verb costs."""
 
 import argparse
 
 import jax
-import numpy as np
 import peers
 import workloads
+from speed import in_a_fresh_process
 
 import pbcm_jax as pbcm
 
@@ -43,25 +43,29 @@ def sizes():
         print(f"m = {m:<8,} {shape:28} {warm_rate(workloads.integration(levels), m)}")
 
 
-def group():
-    models, rng = workloads.integration()["models"], np.random.default_rng(0)
-    people = {}
-    for name in range(82):
-        p = peers.predict("flmp", np.sort(rng.random((2, peers.LEVELS))).ravel())[0]
-        people[name] = {"n": 24}, rng.binomial(24, p)
+def _cold_and_warm(verb):
+    jax.config.update("jax_enable_compilation_cache", False)
+    models, lags = workloads.retention(), {"t": [1, 3, 6, 9, 12, 18], "n": 100}
+    prior = {"a": pbcm.Interval(0.6, 1), "b": pbcm.Interval(0.1, 1)}
+    recall, free = [94, 77, 40, 26, 24, 16], {"t": pbcm.Interval(1, 30)}
+    calls = {
+        "fit": lambda key: pbcm.fit(models[0], lags, recall),
+        "informed": lambda key: pbcm.informed(key, models, lags, recall),
+        "compare": lambda key: pbcm.compare(key, models, lags, recall),
+        "complexity": lambda key: pbcm.complexity(key, models[0], lags),
+        "sample_size": lambda key: pbcm.sample_size(
+            key, models, lambda n: lags | {"n": n}, prior=prior, target=0.9
+        ),
+        "optimize_design": lambda key: pbcm.optimize_design(key, models, lags, free, prior=prior),
+    }
+    return [workloads.timed(lambda key=key: str(calls[verb](key)))[1] for key in (0, 1)]
 
-    def everyone(key):
-        return pbcm.informed_group(key, models, people, m=1000, progress=False)
 
-    def one_by_one(key):
-        return [pbcm.informed(key, models, *people[i], m=82_000, progress=False) for i in range(4)]
-
-    everyone(0), one_by_one(0)
-    together, alone = (
-        workloads.timed(lambda: everyone(1))[1],
-        workloads.timed(lambda: one_by_one(1))[1] / 4,
-    )
-    print(f"82 participants at m = 1,000: {together:.1f} s. One at m = 82,000: {alone:.1f} s.")
+def verbs():
+    """Each in a process of its own, on two forgetting curves."""
+    for verb in "fit", "informed", "compare", "complexity", "sample_size", "optimize_design":
+        cold, warm = in_a_fresh_process(_cold_and_warm, verb)
+        print(f"{verb:16}{cold:6.2f} s cold {warm:6.2f} s warm", flush=True)
 
 
 def ten_million():
@@ -80,7 +84,7 @@ def ten_million():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sizes, group, ten_million)}
+    parts = {part.__name__: part for part in (sizes, verbs, ten_million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import pbcm_jax as pbcm
-from pbcm_jax.run.engine.simulator import Simulator, as_stream
 
 
 def flmp(p, design):
@@ -58,6 +57,36 @@ def speed_accuracy(times, bounds):
     }
 
 
+def retention():
+    def power(p, design):
+        return pbcm.Binomial(design["n"], p["a"] * design["t"] ** -p["b"])
+
+    def decay(p, design):
+        return pbcm.Binomial(design["n"], p["a"] * jnp.exp(-p["b"] * (design["t"] - 1)))
+
+    space = {"a": pbcm.Interval(0, 1), "b": pbcm.Interval(0, 5)}
+    return [pbcm.Model(power, space), pbcm.Model(decay, space)]
+
+
+def bandits(ranges):
+    """The arguments of `uninformed` for five models in Experiment 1 of Gershman (2018).
+
+    There are 20 blocks of 10 choices, between an arm that pays nothing and one whose normal rewards
+    have a new mean in each block.
+    """
+    built = pbcm.models
+    makers = built.random_choice, built.win_stay_lose_shift, built.rescorla_wagner
+    models = [make() for make in (*makers, built.choice_kernel, built.rescorla_wagner_kernel)]
+    risky = np.repeat(np.random.default_rng(0).normal(size=20), 10)
+    means = np.column_stack([risky, 0 * risky])
+    return {
+        "models": models,
+        "design": built.bandit_design(10, means, sd=[1, 0], blocks=20),
+        "prior": [{key: pbcm.Interval(*ranges[key]) for key in model.params} for model in models],
+        "progress": False,
+    }
+
+
 def timed(fn):
     began = time.perf_counter()
     return fn(), time.perf_counter() - began
@@ -74,15 +103,9 @@ def whole_run(key, workload, m, **settings):
     return timed(run)
 
 
-def datasets_of(key, workload, result, rows):
+def datasets_of(workload, result, rows):
     """(generating model, row, cell): the very data sets that a run fitted."""
-
-    def redraw(model):
-        simulator = Simulator(model, result.record.design, jax.default_backend())
-        params = {name: values[rows] for name, values in result.generating[model.name].items()}
-        return simulator.simulate(as_stream(key), rows, params)[0]
-
-    return np.array([redraw(model) for model in workload["models"]], float)
+    return np.array([pbcm.resimulate(result, model, rows) for model in workload["models"]], float)
 
 
 def peak_gib():

@@ -69,6 +69,17 @@ class Status:
         return "; ".join(f"{n:,} {describe(code)}" for code, n in zip(codes, counts, strict=True))
 
 
+class Flag:
+    """What happened to a fit, as bits of `Record.flags`. Saved results hold these numbers."""
+
+    ON_BOUND = 1  # A free parameter ended on a bound, a tie or a face of a simplex.
+    RETRIED = 2  # The first search failed, and a wider one followed.
+    TRAILED = 4  # The first search ended worse than the generating parameters, and was redone.
+    AUDITED = 8  # In the subsample that was refitted with far more effort.
+    MISSED = 16  # That refit found a better optimum, which replaced the first.
+    SOURCE_FAILED = 32  # The fit behind the generating parameters failed; the status is its own.
+
+
 def describe(code: int) -> str:
     """A status in words, with its remedy."""
     name, meaning = _MEANINGS[code]

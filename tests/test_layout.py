@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ MAY_USE = {
     "core": set(),
     "models": {"core"},
     "analysis": set(),
+    "data": set(),
     "run": {"core", "analysis"},
     "plot": {"core", "analysis"},
 }
@@ -33,8 +35,21 @@ def test_imports_point_one_way():
         used = {f"{name}.".split(".")[1] for name in names if name.startswith("pbcm_jax")}
         assert layer in used
         assert used <= {layer} | allowed | BELOW_ALL, layer
-        if layer == "analysis":
+        if layer in ("analysis", "data"):
             assert not {name for name in names if name.split(".")[0] in ("jax", "optax")}
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    def needs(path):
+        nodes = ast.parse(path.read_text(encoding="utf-8")).body
+        found = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        named = {f"{node.module}.{alias.name}" for node in found for alias in node.names}
+        return (named | {node.module for node in found}) & modules.keys()
+
+    paths = [path for path in PACKAGE.rglob("*.py") if path.stem != "__init__"]
+    modules = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts): p for p in paths}
+    order = graphlib.TopologicalSorter({name: needs(path) for name, path in modules.items()})
+    assert len(list(order.static_order())) == len(modules) > 100
 
 
 def test_importing_turns_on_float64_and_changes_nothing_else(monkeypatch):

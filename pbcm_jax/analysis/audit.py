@@ -7,8 +7,8 @@ import numpy as np
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import causes, failed_fits
-from pbcm_jax.analysis.records.record import Flag, Record
-from pbcm_jax.outcome import Status
+from pbcm_jax.analysis.records.record import Record
+from pbcm_jax.outcome import Flag, Status
 
 _FLAGS = (Flag.ON_BOUND, Flag.RETRIED, Flag.TRAILED, Flag.AUDITED, Flag.MISSED)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pbcm_jax.analysis.records.record import Flag, Record
-from pbcm_jax.outcome import Status, describe
+from pbcm_jax.analysis.records.record import Record
+from pbcm_jax.outcome import Flag, Status, describe
 
 
 class TooManyFailures(ValueError):

@@ -17,9 +17,9 @@ from pbcm_jax.analysis.audit import tally
 from pbcm_jax.analysis.checks import observed_gof
 from pbcm_jax.analysis.decisions.rules import bic_of
 from pbcm_jax.analysis.failures import failed_fits
-from pbcm_jax.analysis.records.record import Flag, Observation, Record
+from pbcm_jax.analysis.records.record import Observation, Record
 from pbcm_jax.analysis.records.shards import select
-from pbcm_jax.outcome import Fit, Status
+from pbcm_jax.outcome import Fit, Flag, Status
 
 # The estimate of the bias is itself off, by up to a third in small designs, and that too grows as
 # P. So the distribution is widened by a normal error of this share of the shift.

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 PyTree = Any
+Numbers = Any  # An array of NumPy on the host, and of JAX on the device.
 
 
 def float_dtype() -> np.dtype:
@@ -31,6 +32,10 @@ def as_float(value: Any) -> Array:
 
 def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def for_backend(sizes: Mapping[str, int], backend: str) -> int:
+    return sizes["cpu" if backend == "cpu" else "accelerator"]
 
 
 def is_whole(value: Any, least: int) -> bool:

@@ -1,75 +1,97 @@
-"""A fingerprint of what a function computes now.
+"""A user's function as what it computes now: the only way that one enters compiled code.
 
-JAX caches compiled code by the function's identity, so a function that reads a global goes stale
-when the global changes. Passing a stamp as a static argument makes the cache see the change.
-A `Closure` goes further: the arrays that the function reads become arguments.
+JAX finds compiled code by a function's identity. So a function that reads a global goes stale when
+the global changes, and one that a notebook defines again compiles again.
 """
 
 import hashlib
 import re
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.extend import core
 
-from pbcm_jax.core.arrays import PyTree, is_traced
+from pbcm_jax.core.arrays import Numbers, PyTree, is_traced
 from pbcm_jax.core.callbacks import contents, is_library
-from pbcm_jax.core.fitting.program import equations
+from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.keys import as_keys
 from pbcm_jax.core.tree import Node
 
-
-def stamp(fn: Callable[..., Any], *args: Any) -> str:
-    """A hash of `fn`'s operations and constants, for arguments shaped like these."""
-    traced = jax.make_jaxpr(lambda *args: fn(*args))(*args)  # The lambda defeats JAX's own cache.
-    constants = list(_constants(traced))
-    if is_traced(constants):
-        return uuid.uuid4().hex
-    return digest(_text(traced), constants)
+Input = TypeVar("Input")
 
 
 @dataclass(frozen=True)
 class _Code:
-    stamp: str
-    outputs: Any
-    jaxpr: Any = field(compare=False)
+    digest: str
+    outputs: jax.tree_util.PyTreeDef
+    jaxpr: core.ClosedJaxpr = field(compare=False)
 
 
 class Closure(Node):
     """`fn` for arguments shaped like these, as a pytree whose leaves are the arrays that it reads.
 
-    As an argument of `jit`, it compiles once for all functions that make the same operations,
-    whatever arrays or tracers they close over. Derivative rules see those as inputs.
+    It compiles once for all functions that make the same operations, whatever arrays or tracers
+    they close over. Derivative rules see those as inputs.
     """
 
     _leaves = ("_arrays",)
     _static = ("_code",)
 
-    def __init__(self, fn: Callable[..., Any], *args: Any) -> None:
-        traced, outputs = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
-        self._arrays = list(traced.consts)
+    def __init__(self, fn: Callable[..., PyTree], *args: PyTree) -> None:
+        # The lambda defeats JAX's own cache.
+        traced, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+        # While anything holds JAX's conversion of a NumPy array, as to float32, every later trace
+        # is given that conversion. An edit in place would go unseen.
+        self._arrays = [np.array(a) if isinstance(a, np.ndarray) else a for a in traced.consts]
         operations = [[*e.invars, *e.params.values()] for e in traced.eqns]
-        mark = digest(_text(traced), list(_constants([operations, traced.jaxpr.outvars])))
-        # Traced once more, with the arrays as inputs, the code that JAX caches holds none of them.
+        constants = list(_constants([operations, traced.jaxpr.outvars]))
+        outputs = jax.tree.structure(shapes)
+        # Traced once more, with the arrays as inputs, the code that is cached holds none of them.
         bare = jax.make_jaxpr(lambda arrays, x: jax.core.eval_jaxpr(traced.jaxpr, arrays, *x))
         code = bare(self._arrays, jax.tree.leaves(args))
-        self._code = _Code(mark, jax.tree.structure(outputs), code)
+        self._code = _Code(digest(_text(traced), str(outputs), constants), outputs, code)
 
-    def __call__(self, *args: Any) -> PyTree:
-        leaves = core.jaxpr_as_fun(self._code.jaxpr)(*self._arrays, *jax.tree.leaves(args))
+    def __call__(self, *args: PyTree) -> PyTree:
+        code = self._code.jaxpr
+        given = zip([*self._arrays, *jax.tree.leaves(args)], code.in_avals, strict=True)
+        leaves = core.jaxpr_as_fun(code)(*(_as_type(leaf, like.dtype) for leaf, like in given))
         return jax.tree.unflatten(self._code.outputs, leaves)
 
 
-@jax.jit
-def run(closure: Closure, *args: Any) -> PyTree:
+def _as_type(value: Numbers, dtype: np.dtype) -> Array:
+    if not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return jnp.asarray(value, dtype)
+    if value.dtype == dtype:
+        return value
+    return as_keys(jax.random.bits(value, (2,), "uint32"))
+
+
+@compiled
+def run(closure: Closure, *args: PyTree) -> PyTree:
     """`closure(*args)`, compiled."""
     return closure(*args)
 
 
-def digest(*parts: Any) -> str:
+def fingerprint(*parts: PyTree) -> str:
+    """A `digest` that also covers the code of any closures."""
+    nodes = jax.tree.leaves(parts, is_leaf=lambda node: isinstance(node, Closure))
+    return digest(parts, [node._code.digest for node in nodes if isinstance(node, Closure)])
+
+
+def equations(outer: Sequence[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
+    """These equations of a jaxpr, and all those within their loops and calls."""
+    for equation in outer:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner.eqns)
+
+
+def digest(*parts: PyTree) -> str:
     """A hash of a pytree of text and arrays that is the same in every process."""
     sha = hashlib.sha256()
     for path, leaf in jax.tree.leaves_with_path(parts):
@@ -81,20 +103,24 @@ def digest(*parts: Any) -> str:
     return sha.hexdigest()[:16]
 
 
-def _text(traced: Any) -> str:
+def _text(traced: core.ClosedJaxpr) -> str:
     """A jaxpr's text, with the Python code that it only names, and without passing addresses."""
     parts = [str(traced)]
     for equation in equations(traced.eqns):
         if "callback" in equation.params:
             parts += contents(equation.params["callback"])
         elif equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
-            source = equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
-            if not is_library(source.rpartition(" at ")[2]):
-                parts.append(_derivative_rule(equation))
+            parts += [] if is_library(source_of(equation)) else [_derivative_rule(equation)]
     return re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(parts))
 
 
-def _derivative_rule(equation: Any) -> str:
+def source_of(equation: core.JaxprEqn) -> str:
+    """The file that defines a function with a derivative rule of its own."""
+    jaxpr = equation.params.get("call_jaxpr")
+    return jaxpr.jaxpr.debug_info.func_src_info.rpartition(" at ")[2] if jaxpr else ""
+
+
+def _derivative_rule(equation: core.JaxprEqn) -> str:
     """A hash of a user's rule. A jaxpr shows only the function that the rule is for."""
 
     def derivative(*inputs: Any) -> PyTree:
@@ -133,3 +159,22 @@ def _constants(node: Any) -> Iterator[Any]:
         yield from getattr(node, "consts", ())
         for equation in node.eqns:
             yield from _constants([*equation.invars, *equation.params.values()])
+
+
+def apply(equation: core.JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
+    primitive = equation.primitive
+    with equation.ctx.manager:
+        result = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    return result if primitive.multiple_results else [result]
+
+
+def scan_layout(equation: core.JaxprEqn, inputs: list[Input]) -> tuple[list[Input], ...]:
+    """A `scan`'s inputs: those that are fixed, that it carries, and that it steps along."""
+    body = equation.params["jaxpr"]
+
+    def unchanged(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.shape == b.shape for a, b in zip(outer, inner, strict=True))
+
+    stop = unchanged(equation.invars, body.in_avals)
+    start = stop - unchanged(equation.outvars, body.out_avals)
+    return inputs[:start], inputs[start:stop], inputs[stop:]

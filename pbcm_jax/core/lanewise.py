@@ -5,6 +5,7 @@ XLA's own reductions many times over.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,10 @@ import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import epsilon
+
+_WRITTEN_OUT = 12  # Terms of a sum. More would take too long to compile.
+_FEW_COORDINATES = 4  # Up to here, products and sums beat a matrix product and its transposes.
+_MOST_SWEPT = 32  # Unknowns, beyond which LAPACK is quicker.
 
 
 def lanewise(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,16 +38,36 @@ def take(array: Array, rows: Array | np.ndarray) -> Array:
 
 def total(terms: Array) -> Array:
     """The sum over the first axis. Written out, a short sum fuses with what makes its terms."""
-    if len(terms) > 12:
+    if len(terms) > _WRITTEN_OUT:
         return terms.sum(axis=0)
     return functools.reduce(operator.add, jnp.unstack(terms))
+
+
+@jax.custom_jvp
+def fast_log(x: Array) -> Array:
+    """`log` as arithmetic that vectorises: on CPUs, XLA's can be a call per float64."""
+    if x.dtype != np.float64:
+        return jnp.log(x)
+    # x = 2^exponent * m with m within a factor of sqrt(2) of 1, and ln m = 2 artanh(s).
+    bits = lax.bitcast_convert_type(x, np.int64)
+    exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
+    m = lax.bitcast_convert_type(bits - (exponent << 52), np.float64)
+    s = (m - 1) / (m + 1)
+    square, series = s * s, jnp.full_like(s, 2 / 21)
+    for odd in range(19, 0, -2):
+        series = series * square + 2 / odd
+    special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return jnp.where((x > 0) & (x < jnp.inf), s * series + exponent * math.log(2), special)
+
+
+fast_log.defjvps(lambda tangent, _, x: tangent / x)
 
 
 def chain(jacobian: Array, slope: Array, weight: Array) -> tuple[Array, Array]:
     """The gradient and Gauss-Newton curvature of a sum over cells, the Jacobian's first axis."""
     gradient = total(jacobian * slope[:, None])
     weighted = jacobian * weight[:, None]
-    if len(jacobian) > 12:
+    if len(jacobian) > _WRITTEN_OUT and jacobian.shape[1] > _FEW_COORDINATES:
         return gradient, jnp.einsum("cil,cjl->ijl", weighted, jacobian, precision="highest")
     return gradient, total(weighted[:, :, None] * jacobian[:, None])
 
@@ -64,7 +89,7 @@ def solve(matrix: Array, vector: Array, least: Any) -> tuple[Array, Array]:
     No pivot is below `least`, which also stands in for those that are lost in rounding.
     """
     n = len(vector)
-    if n > 32:
+    if n > _MOST_SWEPT:
         matrix += least_pivot() * jnp.eye(n)[:, :, None]
         # On a CPU, two batched LAPACK calls at once can wait for each other's threads for ever.
         solution = lax.platform_dependent(

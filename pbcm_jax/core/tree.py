@@ -30,8 +30,9 @@ class Node:
         return node
 
 
+@jax.tree_util.register_static
 class Static:
-    """Any object as a static argument of `jit`, equal by identity, so it need not be hashable."""
+    """Any object as a pytree without leaves, equal by identity, so it need not be hashable."""
 
     def __init__(self, value: Any) -> None:
         self.value = value

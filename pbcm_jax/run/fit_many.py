@@ -1,34 +1,27 @@
 """Fitting one model to many data sets."""
 
-import functools
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.plan import miss_tolerance
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
+from pbcm_jax.core.rows import length, rows_of, stacked
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.crossfit import fitters_for
-from pbcm_jax.run.engine.batch import (
-    MOST_HINTS,
-    Fits,
-    corrected,
-    fit_batch,
-    miss_tolerance,
-    needs_more_effort,
-    thorough_fits,
-)
-from pbcm_jax.run.engine.blocks import length, rows_of, stacked
-from pbcm_jax.run.engine.devices import Workers, on_its_devices, progress_bar
-from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.audit import FIRST_AUDITED, MOST_HINTS, corrected, needs_more_effort
+from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
+from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitters_for
 from pbcm_jax.run.engine.observed import checked_data
-from pbcm_jax.run.engine.pilot import PILOT_SIZE, make_plan
+from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import check_chunk_size, chunked
 
 _FEW = 32  # So few data sets cost less to search thoroughly than to pilot.
+_TYPICAL = 16  # Data sets that show the size of a GOF other than the NLL.
 
 
 @on_its_devices
@@ -41,7 +34,7 @@ def fit_many(
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> Fit:
     """`fit` over the leading axis of `datasets`, with as many starts as a pilot shows are needed.
 
@@ -49,48 +42,58 @@ def fit_many(
     """
     model, workers = inputs.as_model(model), Workers(devices)
     check_chunk_size(chunk_size)
-    (fitter,) = fitters_for([model], design, gof, solver, workers)
+    (fitter,) = fitters_for([model], design, gof, solver, workers.backend)
     data = checked_data([fitter], datasets, "datasets", many=True)
-    with progress_bar(length(data), "fits", progress and workers.leads) as bar:
-        (_,) = workers.map(fitter.prepare, [data])
+    with Progress(progress and workers.leads) as bar:
         fits = _fit_all(fitter, data, workers, bar, chunk_size)
     status = Status(fits.status)
     if np.all(status == Status.INFEASIBLE):
         raise ValueError(f"Model {model.name!r} could not be fitted to any data set: {status[0]}.")
-    return Fit({name: fits.params[name] for name in model.params}, fits.gof, status)
+    return Fit({name: np.array(fits.params[name]) for name in model.params}, fits.gof, status)
 
 
 def _fit_all(
-    fitter: Fitter, data: PyTree, workers: Workers, bar: Any, chunk_size: int | None
-) -> Fits:
+    fitter: Fitter, data: PyTree, workers: Workers, bar: Progress, chunk_size: int | None
+) -> Fitted:
     n = length(data)
     if n <= _FEW:
-        (fits,) = workers.map(functools.partial(thorough_fits, fitter), [data])
-        return fits
+        bar.begin("Fitting", n, "fits")
+        parts = np.array_split(np.arange(n), min(n, workers.threads))
+        return _gathered(
+            workers.map(lambda rows: fitter.fit_thoroughly(rows_of(data, rows)), parts), bar
+        )
 
     # Users' data sets may be sorted or interleaved by kind, so both samples are drawn at random.
     order = np.random.default_rng(0).permutation(n)
     audited = np.zeros(n, bool)
-    audited[order[::-1][: 64 + int(np.sqrt(n))]] = True
+    audited[order[::-1][: FIRST_AUDITED + int(np.sqrt(n))]] = True
     pilot = rows_of(data, order[:PILOT_SIZE])
-    (plan,) = workers.map(lambda pilot: make_plan(fitter, {"": pilot}), [pilot])
-    gofs = np.abs(fit_batch(fitter, plan, rows_of(pilot, slice(16)), order[:16]).gof)
-    tolerance = miss_tolerance(fitter.gof == "nll", float(np.nan_to_num(gofs, posinf=0).mean()))
+    bar.begin("Piloting", unit="descents")
+    (plan,) = make_plans([Pilot(fitter, {"": pilot})], workers, bar.advance)
+    gofs = np.ones(1)
+    if fitter.gof != "nll":
+        gofs = fitter.fit(plan.policies[""], rows_of(pilot, slice(_TYPICAL)), order[:_TYPICAL]).gof
+    tolerance = miss_tolerance(fitter.gof == "nll", np.nan_to_num(abs(gofs), posinf=0).mean())
 
-    def compute(rows: np.ndarray) -> Fits:
-        some = rows_of(data, rows)
-        return fit_batch(fitter, plan, some, rows, audited=audited[rows], tolerance=tolerance)
+    def compute(rows: np.ndarray) -> Fitted:
+        checks = {"audited": audited[rows], "tolerance": tolerance}
+        return fitter.fit(plan.policies[""], rows_of(data, rows), rows, **checks)
 
     while True:
-        bar.reset()
-        parts = []
-        work = min(fitter.block, 8 * fitter.block // plan.starts)
-        for rows, part in workers.share(compute, chunked(np.arange(n), chunk_size, work, workers)):
-            parts.append(part)
-            bar.update(len(rows))
-        fits = stacked(parts)
+        bar.begin("Fitting and auditing", n, "fits")
+        work = fitter.block, plan.starts, workers.least_threads * workers.hosts
+        answers = workers.share(compute, chunked(np.arange(n), chunk_size, *work))
+        fits = _gathered((part for _, part in answers), bar)
         hints = fits.x[corrected(fits.flags)][:MOST_HINTS].tolist()
         raised = plan.raised_to(plan.more_starts, [*plan.hints, *hints])
         if fitter.solver.starts or raised is plan or not needs_more_effort(fits.flags):
             return fits
         plan = raised
+
+
+def _gathered(parts: Iterable[Fitted], bar: Progress) -> Fitted:
+    done = []
+    for part in parts:
+        done.append(part)
+        bar.advance(length(part))
+    return stacked(done)

@@ -9,36 +9,38 @@ from pbcm_jax.analysis.group import GroupResult
 from pbcm_jax.analysis.records.participants import label as label_of
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.arrays import PyTree, as_arrays
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, Stream
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
-from pbcm_jax.run.crossfit import fitters_for
 from pbcm_jax.run.engine.checkpoint import Folder, for_group
-from pbcm_jax.run.engine.devices import on_its_devices
-from pbcm_jax.run.engine.fitter import Fitter
-from pbcm_jax.run.engine.from_data import FromData
+from pbcm_jax.run.engine.devices import Devices, on_its_devices
+from pbcm_jax.run.engine.fitter import Fitter, fitters_for
+from pbcm_jax.run.engine.from_data import FromData, Uncertainty
 from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.preparation import errors_naming
 from pbcm_jax.run.engine.schedule import Schedule
-from pbcm_jax.run.engine.simulator import Simulator, as_stream
+from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.study import Study
+
+_SHARE = 8  # Each of many designs brings few data sets, and a block's padding has its cost.
 
 
 @on_its_devices
 def informed_group(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     participants: Mapping[Any, tuple[PyTree, PyTree]],
     *,
     m: int | range = 1000,
-    uncertainty: Any = "nonparametric",
+    uncertainty: Uncertainty = "nonparametric",
     gof: Gof = "nll",
     solver: Solver | None = None,
     keep_params: bool = True,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
     checkpoint: Folder | None = None,
 ) -> GroupResult:
     """`informed` for each participant, on a random stream that goes by their name.
@@ -52,7 +54,7 @@ def informed_group(
 
     The other arguments are those of `informed`.
     """
-    stream, models = as_stream(key), inputs.as_models(models)
+    stream, models = Stream.of(key), inputs.as_models(models)
     schedule, labels = Schedule(m, progress, chunk_size, devices), _labels(participants)
     templates: dict[str, tuple[list[Fitter], list[Simulator]]] = {}
     studies, workers = [], schedule.workers
@@ -61,8 +63,8 @@ def informed_group(
             design = as_arrays(design, "design")
             layout = str(jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), design))
             if layout not in templates:
-                fitters = fitters_for(models, design, gof, solver, workers)
-                simulators = [Simulator(f.model, f.design, workers.backend) for f in fitters]
+                fitters = fitters_for(models, design, gof, solver, workers.backend, _SHARE)
+                simulators = [Simulator(f.model, f.design, f.block) for f in fitters]
                 templates[layout] = fitters, simulators
             fitters, simulators = templates[layout]
             design = jax.tree.map(lambda x, like: x.astype(like.dtype), design, fitters[0].design)

@@ -1,5 +1,6 @@
 """A run's data sets, drawn again, and checks of any statistic on them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,18 +14,19 @@ from pbcm_jax.analysis.predictive import PredictiveCheck, check_of
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
-from pbcm_jax.core.compiling import compiled, with_standard_rules
-from pbcm_jax.core.fitting.objective import goodness
+from pbcm_jax.core.compiling import compiled, public
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.keys import Stream
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.run.engine.blocks import in_blocks, rows_of
-from pbcm_jax.run.engine.simulator import Simulator, Stream
+from pbcm_jax.core.rows import block_size, in_blocks, rows_of
+from pbcm_jax.run.engine.simulator import Simulator
 
 _CHECKED = 64  # Replicates whose stored fits must be reproduced.
 _AT_ONCE = 10_000
 
 
-@with_standard_rules
+@public
 def resimulate(result: Result, model: Model, replicates: Any = None) -> PyTree:
     """The very data sets that the run drew from `model`, stacked along a first axis.
 
@@ -38,7 +40,7 @@ def resimulate(result: Result, model: Model, replicates: Any = None) -> PyTree:
     return draw(rows) if rows.size else rows_of(draw(np.arange(1)), rows)
 
 
-@with_standard_rules
+@public
 def predictive_check(
     result: Result, model: Model, statistic: Callable[[PyTree, PyTree], Any]
 ) -> PredictiveCheck:
@@ -85,16 +87,20 @@ def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
     shapes = {key: values.shape[1:] for key, values in generating[name].items()}
     if shapes != {key: space.shape for key, space in model.params.items()}:
         raise another
-    simulator = Simulator(model, record.design, jax.default_backend())
+    simulator = Simulator(
+        model,
+        record.design,
+        block_size(inputs.outline(model, record.design).n_cells, jax.default_backend()),
+    )
     stream = Stream(
         np.array(settings["key"], "uint32"), participant=settings.get("participant", "")
     )
 
     def draw(rows: np.ndarray) -> PyTree:
         params = rows_of(generating[name], rows)
-        return simulator.simulate(stream, record.replicates[rows], params)[0]
+        return simulator.fetch(stream, record.replicates[rows], params)[0]
 
-    if simulator.stamp == settings.get("samplers", {}).get(name):
+    if simulator.fingerprint == settings.get("samplers", {}).get(name):
         return draw
     # The code reads differently, as under another JAX, so it must reproduce the stored fits.
     rows = np.flatnonzero(~failed_fits(record)[g, :, g])
@@ -102,9 +108,7 @@ def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
     if settings["gof"] not in ("nll", "rmsd") or not rows.size:
         raise another
 
-    def score(params: Params, data: PyTree) -> Any:
-        return _gofs(model, record.design, params, data, settings["gof"], simulator.stamp)
-
+    score = functools.partial(_gofs, Problem(model, record.design, settings["gof"]))
     arguments = rows_of(fitted[name][name], rows), draw(rows)
     gofs, stored = in_blocks(score, _CHECKED, *arguments), record.gof[g, rows, g]
     if not np.allclose(gofs, stored, 100 * epsilon(), 10 * record.tie_tolerance):
@@ -112,9 +116,9 @@ def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
     return draw
 
 
-@compiled(static_argnums=(4, 5))
-def _gofs(model: Model, design: PyTree, params: Params, data: PyTree, gof: str, stamp: str) -> Any:
-    return jax.vmap(lambda p, one: goodness(gof, model.distribution(p, design), one))(params, data)
+@compiled
+def _gofs(problem: Problem, params: Params, data: PyTree) -> jax.Array:
+    return jax.vmap(problem.goodness)(params, data)
 
 
 def _positions(record: Record, replicates: Any) -> np.ndarray:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pbcm_jax.analysis import Result
-from pbcm_jax.analysis.records.record import Flag, Observation, Record
-from pbcm_jax.outcome import Fit, Status
+from pbcm_jax.analysis.records.record import Observation, Record
+from pbcm_jax.outcome import Fit, Flag, Status
 
 
 def from_deltas(first, second, observed=None, names=("A", "B"), **options):

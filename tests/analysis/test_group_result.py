@@ -7,8 +7,7 @@ import pytest
 from records_for_tests import awkward_results, full_record
 
 from pbcm_jax.analysis import GroupResult, Result, load
-from pbcm_jax.analysis.records.record import Flag
-from pbcm_jax.outcome import Status
+from pbcm_jax.outcome import Flag, Status
 
 
 def test_the_total_adds_fits_penalties_tolerances_and_failures(tmp_path):

@@ -9,8 +9,7 @@ from records_for_tests import awkward_results, full_record
 from scipy import stats
 
 from pbcm_jax.analysis import Estimate, Result
-from pbcm_jax.analysis.records.record import Flag
-from pbcm_jax.outcome import Status
+from pbcm_jax.outcome import Flag, Status
 
 AWKWARD = awkward_results()
 

@@ -53,6 +53,7 @@ LINE = pbcm.Model(
 )
 
 
+@pytest.mark.slow
 def test_a_free_noise_scale_gives_no_number_and_a_known_one_is_chi_squared():
     models = [LINE, LINE.fix(sd=2)]
     result = pbcm.informed(
@@ -71,6 +72,7 @@ def test_a_free_noise_scale_gives_no_number_and_a_known_one_is_chi_squared():
     assert pbcm.predictive_check(result, LINE, roughness).p == 2 / 2001
 
 
+@pytest.mark.slow
 def test_single_trials_give_no_number():
     models, data = [RATE, RATE.fix(p=0.6)], np.repeat([0, 1], [60, 140])
     design = {"n": np.ones(200)}
@@ -95,6 +97,7 @@ def test_a_saturated_model_gives_no_number():
     assert fair == pytest.approx(stats.binomtest(59, 100).pvalue, abs=0.025)
 
 
+@pytest.mark.slow
 def test_degrees_of_freedom_count_only_free_cells():
     def choices(p, design):
         shares = jax.nn.softmax(p["beta"] * design["value"], where=design["offered"] > 0)

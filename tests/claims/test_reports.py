@@ -89,6 +89,7 @@ def test_a_plateau_is_marked_and_a_bound_is_not():
     assert table.identified["exponential"].to_dict() == {"a": True, "b": False}
 
 
+@pytest.mark.slow
 def test_a_ridge_is_marked_whatever_its_offset():
     def added(p, design):
         return pbcm.Normal(jnp.full(9, p["a"] + p["b"]), 1)
@@ -99,6 +100,7 @@ def test_a_ridge_is_marked_whatever_its_offset():
     assert result.parameter_table().identified.tolist() == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_strongly_correlated_parameters_are_identified():
     def trend(p, design):
         return pbcm.Normal(jnp.polyval(p["w"], design["year"]), 1)

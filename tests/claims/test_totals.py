@@ -85,6 +85,7 @@ def test_tied_fits_stay_tied():
         assert total.landscape().representativeness().tail["proportional"] > 0.05
 
 
+@pytest.mark.slow
 def test_a_quick_calibration_study():
     results = calibration.pool(0, calibration.PAIRS["counts, non-nested"], 0, 200, 99)
     alone, together = (calibration.rejections(results, size, 200) for size in (1, 40))

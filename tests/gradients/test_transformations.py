@@ -75,8 +75,8 @@ def test_derivatives_hold_one_search_and_no_record_of_its_steps():
     plain, gradient = lowered(lambda f: f, 7919), lowered(jax.grad, 7919)
     assert gradient.count("dense<7919>") == plain.count("dense<7919>") > 0
     assert "7919x" not in gradient
-    assert "_twin" in gradient
-    assert "_twin" not in plain
+    assert "_differentiable_value" in gradient
+    assert "_differentiable_value" not in plain
     assert "lapack" not in gradient  # Two batched calls at once can deadlock.
 
 

@@ -26,6 +26,7 @@ def test_the_coins_bayes_factors(heads, factor):
     assert_near(unfair, fair.value - math.log(factor), most_se=0.005)
 
 
+@pytest.mark.slow
 def test_errors_are_calibrated_where_half_the_prior_is_infeasible():
     wide = unfair_coin(theta=Interval(0, 2))
     assert_calibrated([log_evidence(s, wide, DESIGN, 100) for s in range(25)], -math.log(101))

@@ -9,8 +9,6 @@ import pbcm_jax as pbcm
 from pbcm_jax import Binomial, Interval, Model, Multinomial, Normal, Ordered, Simplex
 from pbcm_jax.core.integration.unconstrained import Unconstrained
 from pbcm_jax.models import factorial_design, fair_coin, flmp, lim, unfair_coin
-from pbcm_jax.run.engine.from_priors import FromPriors
-from pbcm_jax.run.engine.simulator import as_stream
 
 DESIGN = {"n": 100.0}
 KEYS = jax.random.split(jax.random.key(0), 4000)
@@ -21,13 +19,17 @@ def follows(sample, distribution):
 
 
 def test_a_rate_is_arcsine_on_its_feasible_set_whatever_else_is_drawn():
-    source = FromPriors([unfair_coin(theta=Interval(0, 2))], DESIGN, "jeffreys", "cpu")
-    theta = source.draw("unfair", as_stream(1), np.arange(8000)).params["theta"]
+    def run(m):
+        model = unfair_coin(theta=Interval(0, 2))
+        return pbcm.parameter_recovery(1, model, DESIGN, prior="jeffreys", m=m, progress=False)
+
+    result = run(8000)
+    theta = result.generating["unfair"]["theta"]
     assert follows(theta, stats.arcsine())
     assert len(np.unique(theta)) > 0.98 * len(theta)  # Not a resample of a small pool.
-    some = source.draw("unfair", as_stream(1), np.array([7999, 3])).params["theta"]
-    np.testing.assert_array_equal(some, theta[[7999, 3]])
-    found = source.settings["jeffreys"]["unfair"]
+    some = run(range(3, 8000, 7996)).generating["unfair"]["theta"]
+    np.testing.assert_array_equal(some, theta[[3, 7999]])
+    found = result.settings["jeffreys"]["unfair"]
     assert found["infeasible"] == pytest.approx(0.5, abs=0.07)
     assert found["memory"] <= 0.1
     assert not found["caveat"]

@@ -9,8 +9,6 @@ from scipy import stats
 
 import pbcm_jax as pbcm
 from pbcm_jax import Binomial, Interval, Model, Ordered, Simplex
-from pbcm_jax.run.engine.from_priors import FromPriors
-from pbcm_jax.run.engine.simulator import as_stream
 
 DESIGN = {"n": 10.0}
 COUNT = 4000
@@ -77,14 +75,15 @@ def test_a_function_is_renormalised_over_the_feasible_set():
     assert (drawn["b"] == 0.5).all()
 
 
+@pytest.mark.slow
 def test_the_infeasible_share_is_counted_and_replicates_do_not_depend_on_each_other():
     wide = Model(product, {"a": Interval(0, 4), "b": Interval(1, 1)})
-    source = FromPriors([wide], DESIGN, "uniform", "cpu")
-    drawn = source.draw("product", as_stream(0), np.arange(COUNT))
-    assert follows(drawn.params["a"], stats.uniform())
-    assert drawn.rejected.mean() == pytest.approx(3, abs=4 * np.sqrt(12 / COUNT))
-    some = source.draw("product", as_stream(0), np.array([3999, 7]))
-    np.testing.assert_array_equal(some.params["a"], drawn.params["a"][[3999, 7]])
+    result = pbcm.parameter_recovery(0, wide, DESIGN, m=COUNT, progress=False)
+    drawn = result.generating["product"]["a"]
+    assert follows(drawn, stats.uniform())
+    assert result.record.rejected.mean() == pytest.approx(3, abs=4 * np.sqrt(12 / COUNT))
+    some = pbcm.parameter_recovery(0, wide, DESIGN, m=range(7, 4000, 3992), progress=False)
+    np.testing.assert_array_equal(some.generating["product"]["a"], drawn[[7, 3999]])
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -92,12 +91,12 @@ def test_each_model_gets_its_own_prior(by_name):
     models = [PAIR, Model(product, PAIR.params, name="copy")]
     priors = [{"a": 0.25, "b": 1}, {"a": 0.75, "b": 1}]
     given = {"copy": priors[1], "product": priors[0]} if by_name else priors
-    source = FromPriors(models, DESIGN, given, "cpu")
-    assert source.settings["priors"] == {
+    result = pbcm.uninformed(0, models, DESIGN, prior=given, m=1, progress=False)
+    assert result.settings["priors"] == {
         "product": "a = 0.25, b = 1.0",
         "copy": "a = 0.75, b = 1.0",
     }
-    assert source.draw("copy", as_stream(0), np.arange(1)).params["a"] == 0.75
+    assert result.generating["copy"]["a"] == 0.75
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def test_the_diffusion_curve_that_best_fits_the_exponential():
     assert (*fit.params["V"], *fit.params["I"]) == pytest.approx((398.9, 345.6), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sd", "exponential", "diffusion", "criterion"),
     [

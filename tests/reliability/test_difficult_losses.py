@@ -29,6 +29,7 @@ def test_a_shift_ends_at_the_least_observation(count):
     np.testing.assert_allclose(fits.gof, 50 * (np.log(mean) + 1), rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_optimum_on_an_edge_moves_with_it():
     (y,) = waits(1)
 
@@ -41,6 +42,7 @@ def test_an_optimum_on_an_edge_moves_with_it():
     np.testing.assert_allclose(jax.jacfwd(outputs)(y), expected, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sloping_edge_ends_on_the_vertex_of_a_linear_programme():
     x = np.linspace(-1, 2, 50)
     model = Model(shifted_exponential, SHIFTED.params | {"slope": Interval(-1e6, 1e6)})
@@ -51,6 +53,7 @@ def test_a_sloping_edge_ends_on_the_vertex_of_a_linear_programme():
         assert fit.gof == pytest.approx(50 * (np.log(y.mean() + line.fun) + 1), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_an_edge_may_be_a_huge_penalty():
     def penalised(p, design):
         exact = shifted_exponential(p, design)
@@ -65,6 +68,7 @@ def test_an_edge_may_be_a_huge_penalty():
     assert fit.params["shift"] == pytest.approx(y.min(), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_a_numpyro_uniform_closes_on_its_data():
     def uniform(p, design):
         return dist.Uniform(p["centre"] - p["reach"], p["centre"] + p["reach"]).expand([50])
@@ -76,6 +80,7 @@ def test_a_numpyro_uniform_closes_on_its_data():
         assert fit.gof == pytest.approx(50 * np.log(np.ptp(y)), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_narrow_support_is_found_from_outside():
     def band(p, x):
         return dist.Uniform(p["level"] + p["slope"] * x - 1, p["level"] + p["slope"] * x + 1)
@@ -121,6 +126,7 @@ def test_a_negative_binomial_gains_nothing_on_its_poisson_limit(upper, precision
             assert fit.gof < limit + 0.01 if fit.ok else fit.status == Status.PRECISION
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [10, 60])
 def test_cancellation_in_a_curve_gains_nothing(count):
     def filling(p, t):
@@ -160,6 +166,7 @@ def choices(count):
 SLOPE_AND_BIAS = {"slope": Interval(0, 5), "bias": Interval(-3, 3)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fn", [counted, partly_counted])
 def test_a_staircase_says_that_the_gradient_is_no_guide(fn):
     fit = pbcm.fit(Model(fn, SLOPE_AND_BIAS), LEVELS, choices(1)[0])
@@ -175,6 +182,7 @@ def test_a_staircase_never_converges_in_a_batch(starts):
     assert np.all(fits.status == Status.ROUGH)
 
 
+@pytest.mark.slow
 def test_a_severed_gradient_gives_the_optimum_or_says_so():
     def nll(x, y):
         return -stats.binom.logpmf(y, 50, stats.logistic.cdf(x[0] * LEVELS - x[1])).sum()

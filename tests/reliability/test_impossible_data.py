@@ -34,6 +34,7 @@ def result():
     return pbcm.uninformed(0, MODELS, X, prior=PRIOR, m=400, data=IMPOSSIBLE, progress=False)
 
 
+@pytest.mark.slow
 def test_a_fit_has_an_infinite_gof_and_no_estimates():
     fit = pbcm.fit(MODELS[0], X, IMPOSSIBLE)
     assert (fit.status, fit.gof) == (Status.IMPOSSIBLE, np.inf)

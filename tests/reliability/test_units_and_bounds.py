@@ -32,6 +32,7 @@ DECAY = Model(decay, dict.fromkeys(["a", "tau", "bg"], Interval(1e-15, 1e9)))
 GENEROUS = dict.fromkeys("abc", Interval(-1e12, 1e12)) | {"s": Interval(1e-3, 1e6)}
 
 
+@pytest.mark.slow
 def test_a_space_of_24_decades(precision):
     for fit in pbcm.fit(DECAY, TIMES, COUNTS), pbcm.fit_many(DECAY, TIMES, [COUNTS]):
         assert np.all(fit.ok)
@@ -55,6 +56,7 @@ def test_a_run_in_that_space_keeps_the_true_model():
     assert not result.failed.any()
 
 
+@pytest.mark.slow
 def test_a_flat_dose_response_curve_finds_its_step():
     space = {"low": Interval(0, 150), "top": Interval(0, 150)}
     model = Model(dose_response, space | {"ec50": Interval(1e-6, 1e6), "hill": Interval(0.1, 10)})
@@ -225,6 +227,7 @@ def test_a_fit_does_not_change_with_the_units_of_the_data_or_of_a_parameter(gof)
         assert fit.gof / unit == pytest.approx(np.sqrt(np.mean(best.fun**2)), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_wider_bounds_never_fit_worse():
     rng = np.random.default_rng(3)
     datasets, previous = random_decays(rng, 60), np.inf

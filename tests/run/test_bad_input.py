@@ -11,12 +11,15 @@ from small_models import LAGS, RATE, RECALL, RETENTION, SPACE, assert_identical,
 
 import pbcm_jax as pbcm
 from pbcm_jax import Interval, Model
-from pbcm_jax.run.engine.fitter import Fitter
 
 
 @pytest.fixture
 def no_fitting(monkeypatch):
-    monkeypatch.setattr(Fitter, "descend", lambda *args, **kwargs: pytest.fail("began to fit"))
+    for step in (
+        "pbcm_jax.run.engine.preparation.make_plans",
+        "pbcm_jax.run.engine.fitter.Fitter.fit_thoroughly",
+    ):
+        monkeypatch.setattr(step, lambda *args, **kwargs: pytest.fail("began to fit"))
 
 
 def rival(fn, space=SPACE):
@@ -104,6 +107,7 @@ def test_a_likelihood_that_is_nan_everywhere_names_its_model():
         pbcm.uninformed(0, broken["models"], LAGS, progress=False)
 
 
+@pytest.mark.slow
 def test_a_gap_in_the_design_is_named():
     with pytest.raises(ValueError, match=r"design\['t'\] has missing values"):
         recall_run(design=LAGS | {"t": [1, 3, np.nan, 9, 12, 18]})

@@ -1,9 +1,11 @@
 """Several devices and several hosts, simulated with CPUs, and the core's lowering for CUDA."""
 
+import collections
 import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -12,9 +14,10 @@ import pytest
 from small_models import LAGS, RETENTION, assert_identical, recall_run
 
 import pbcm_jax as pbcm
-from pbcm_jax.core.fitting import descend as lanes
-from pbcm_jax.core.fitting.objective import Objective
-from pbcm_jax.core.fitting.solvers.interior import InteriorNewton
+from pbcm_jax.core import compiling, rows
+from pbcm_jax.core.fitting import descend
+from pbcm_jax.run.engine.devices import Workers
+from pbcm_jax.run.engine.study import Study
 
 
 def start(script):
@@ -127,15 +130,74 @@ def test_a_replicate_lowers_for_cuda(precision):
     assert "stablehlo.while" in lowered_for_cuda(one, jax.random.key(0))
 
 
-@pytest.mark.parametrize(
-    "descent", [InteriorNewton(1e-9, 1e-6, False, None), pbcm.ProjectedGradient()]
-)
-def test_the_batched_solvers_lower_for_cuda_at_its_own_width(descent):
-    width = lanes.lane_count(6, 2, "gpu")
-    design = {"t": np.array(LAGS["t"], float), "n": 100.0}
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """A run takes an accelerator's blocks and lanes, and each program's calls are collected."""
+    calls, jit = {}, jax.jit
 
-    def descend(data, points):
-        objective, rows = Objective(RETENTION[0], design, "nll"), jax.numpy.arange(len(data))
-        return lanes.descend(objective, descent, data, rows, points, len(data), 60, width)
+    def watched(fn, **options):
+        def call(*leaves):
+            calls[fn] = leaves
+            return program(*leaves)
 
-    assert f"2x{width}x" in lowered_for_cuda(descend, np.ones((width, 6)), np.ones((width, 2)))
+        program = jit(fn, **options)
+        return call if "compiler_options" in options else program
+
+    monkeypatch.setattr(compiling, "_programs", collections.OrderedDict())
+    monkeypatch.setattr(jax, "jit", watched)
+    monkeypatch.setattr(Workers, "backend", "gpu")
+    # Smaller than a card's, for a CPU to run them in time.
+    monkeypatch.setitem(descend._MOST_LANES, "accelerator", 256)
+    monkeypatch.setitem(rows._MOST_ROWS, "accelerator", 2**15)
+    return calls
+
+
+@pytest.mark.slow
+def test_every_program_of_a_run_lowers_for_cuda(as_on_a_gpu, monkeypatch):
+    solver = pbcm.ProjectedNewton(max_steps=6)  # So few that the full solver is needed too.
+    result = recall_run(m=40, solver=solver)
+    names = [fn.__name__ for fn in as_on_a_gpu]
+    assert {"generate", "sample_each", "_resized"} <= set(names)
+    assert names.count("search") > len(RETENTION)
+    monkeypatch.undo()
+    for fn, leaves in as_on_a_gpu.items():
+        lowered_for_cuda(fn, *leaves)
+    np.testing.assert_allclose(result.gof, recall_run(m=40, solver=solver).gof, atol=1e-3)
+
+
+def test_a_chunk_sends_up_indices_and_brings_back_fits(monkeypatch):
+    def line(p, design):
+        return pbcm.Normal(p["mean"] + p["slope"] * design, 1)
+
+    model = pbcm.Model(line, {"mean": pbcm.Interval(-1, 1), "slope": pbcm.Interval(-1, 1)})
+    sizes, compute, inside = {"device_put": [], "device_get": []}, Study.compute, threading.local()
+
+    def counted(name, transfer):
+        def move(tree):
+            if getattr(inside, "chunk", False):
+                moved = [
+                    a for a in jax.tree.leaves(tree) if isinstance(a, jax.Array) == ("get" in name)
+                ]
+                sizes[name].append(sum(a.nbytes for a in moved))
+            return transfer(tree)
+
+        return move
+
+    def watched(study, index):
+        compute(study, index)  # The first chunk also sends up the plan.
+        inside.chunk = True
+        with jax.transfer_guard("disallow"):  # A transfer that is not counted is an error.
+            return compute(study, index)
+
+    for name in sizes:
+        monkeypatch.setattr(jax, name, counted(name, getattr(jax, name)))
+    monkeypatch.setattr(Study, "compute", watched)
+    models, m = [model, model.fix(slope=0)], 8192
+    pbcm.uninformed(0, models, np.linspace(0, 1, 200), m=m, chunk_size=m, progress=False)
+
+    # For each generating model, one of whose data sets is 1,600 bytes.
+    ups, downs = (np.array(sizes[name]) for name in ("device_put", "device_get"))
+    assert 0 < len(ups) <= 2 * 4
+    assert ups.sum() / m <= 2 * 10
+    assert 0 < len(downs) <= 2 * 4
+    assert downs.sum() / m <= 2 * 90

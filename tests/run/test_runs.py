@@ -153,10 +153,12 @@ def test_parameters_can_be_left_out(result):
     np.testing.assert_array_equal(lean.gof, result.gof)
 
 
-def test_the_bar_counts_replicates(capsys, monkeypatch):
+def test_the_bar_names_each_phase_and_counts_replicates(capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     recall_run(progress=True)
-    assert "replicates" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    for words in "Fitting the real data", "Piloting", "auditing", "/200", "replicates/s":
+        assert words in shown
 
 
 def test_a_nested_model_never_beats_its_parent():

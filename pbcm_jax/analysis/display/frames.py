@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbcm_jax.analysis.failures import failed_fits
-from pbcm_jax.analysis.records.record import Flag, Params, Record
+from pbcm_jax.analysis.records.record import Params, Record
+from pbcm_jax.outcome import Flag
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,9 +11,9 @@ from pbcm_jax.core.closure import Closure
 from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
 from pbcm_jax.core.distributions.sequential import Sequential
-from pbcm_jax.core.fitting.problem import with_code
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.tangents import gated, with_slope_of, without_gradient
+from pbcm_jax.core.tree import Static
 
 _UNSCORED = (
     "Recovery has no gradient for a Sequential with feedback, since the feedback is simulated but "
@@ -42,7 +42,7 @@ def with_whole_trials(model: Model) -> Model:
         whole = jnp.where(n > 0, jnp.maximum(jnp.round(n), 1), n)
         return type(distribution)(with_slope_of(whole, n), distribution.p)
 
-    return with_code(model, rounded, model.start if callable(model.start) else None)
+    return model.with_code(Static(rounded))
 
 
 def draw(key: Array, model: Model, params: Params, design: PyTree) -> Draw:

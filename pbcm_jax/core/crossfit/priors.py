@@ -1,7 +1,7 @@
 """Where generating parameters come from."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,18 +10,19 @@ import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced
-from pbcm_jax.core.closure import Closure, run, stamp
-from pbcm_jax.core.compiling import with_standard_rules
-from pbcm_jax.core.distributions.base import Distribution
-from pbcm_jax.core.fitting.objective import Objective
+from pbcm_jax.core.closure import Closure, run
+from pbcm_jax.core.compiling import public
+from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.integration import jeffreys
 from pbcm_jax.core.integration.information import Volume
 from pbcm_jax.core.integration.target import is_feasible
+from pbcm_jax.core.keys import Key, as_key, key_shape
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.recorded import for_sampling
 from pbcm_jax.core.model.spaces import Interval, Space
-from pbcm_jax.core.tree import Node, Static
+from pbcm_jax.core.tree import Node
 
 MOST_REJECTIONS = 10_000
 _APART = 2**30  # Keys folded with this are far from any that a prior function splits off.
@@ -30,8 +31,8 @@ _APART = 2**30  # Keys folded with this are far from any that a prior function s
 class Prior(Node):
     """Any form of prior, checked against its model."""
 
-    _leaves = ("spaces", "fixed", "draws", "survey")
-    _static = ("function", "is_jeffreys")
+    _leaves = ("spaces", "fixed", "draws", "survey", "function")
+    _static = ("is_jeffreys", "_name")
 
     def __init__(self, prior: Any, model: Model) -> None:
         if isinstance(prior, Prior):
@@ -41,10 +42,15 @@ class Prior(Node):
         self.spaces: dict[str, Space] = {}
         self.fixed: Params = {}
         self.draws: Params = {}
-        self.function = Static(prior if callable(prior) else None)
+        self.function: Closure | None = None
+        self._name = getattr(prior, "__name__", "given") if callable(prior) else ""
         named = prior if isinstance(prior, str) else None
         self.is_jeffreys = named == "jeffreys" and model.n_params > 0
         self.survey: jeffreys.Survey | None = None
+        if callable(prior):
+            self.function = Closure(
+                lambda key: model.checked(prior(key), "The prior's draw", inside=False), key_shape()
+            )
         if callable(prior) or self.is_jeffreys:
             return
         if named in ("uniform", "jeffreys"):
@@ -85,8 +91,8 @@ class Prior(Node):
     def __str__(self) -> str:
         if self.is_jeffreys:
             return "Jeffreys' prior"
-        if self.function.value:
-            return f"the function {getattr(self.function.value, '__name__', 'given')}"
+        if self.function:
+            return f"the function {self._name}"
         parts = [
             f"{name} ~ {_uniform_on(space)}" for name, space in self.spaces.items() if space.n_free
         ]
@@ -94,11 +100,10 @@ class Prior(Node):
         parts += [f"{name} from {len(draws):,} draws" for name, draws in self.draws.items()]
         return ", ".join(parts) or "no free parameters"
 
-    def propose(self, key: Array, model: Model) -> Params:
+    def propose(self, key: Array) -> Params:
         """One draw, which may be infeasible."""
-        if self.function.value:
-            params = model.checked(self.function.value(key), "The prior's draw", inside=False)
-            return jax.tree.map(as_float, params)
+        if self.function:
+            return jax.tree.map(as_float, self.function(key))
         params = dict(self.fixed)
         layout = Coordinates({name: self.spaces[name] for name in sorted(self.spaces)})
         shares = jax.random.uniform(key, (layout.size,))
@@ -112,13 +117,13 @@ class Prior(Node):
     def sample(self, key: Array, model: Model, design: PyTree) -> tuple[Params, Array]:
         """A feasible draw, or NaN if there seems to be none, and the rejections before it."""
         if (survey := self.prepared(model, design).survey) is not None:
-            return jeffreys.draw(key, volume_of(model, design), survey), jnp.int32(0)
+            return jeffreys.draw(key, Volume(model, design), survey), jnp.int32(0)
         State = tuple[Array, Params, Array]
 
         def attempt(state: State) -> State:
             draw_key = jax.random.fold_in(key, state[0] + 1)
             check_key = jax.random.fold_in(draw_key, _APART + 1)
-            params = self.propose(draw_key, model)
+            params = self.propose(draw_key)
             return state[0] + 1, params, is_feasible(check_key, model.distribution(params, design))
 
         blank = jax.tree.map(as_float, inputs.blank_params(model))
@@ -128,6 +133,9 @@ class Prior(Node):
             (jnp.int32(-1), blank, jnp.bool_(False)),
         )
         return jax.tree.map(lambda value: jnp.where(feasible, value, jnp.nan), params), rejected
+
+
+PriorLike = Prior | str | Callable[[Array], Params] | Mapping[str, Any] | Sequence[Any]
 
 
 def _uniform_on(space: Space) -> str:
@@ -156,13 +164,13 @@ def _checked_space(space: Space, fitted: Space, label: str) -> Space:
     return space
 
 
-def volume_of(model: Model, design: PyTree, **options: Any) -> Volume:
-    Objective(model, design, "nll").require_forward_mode("Fisher information")
-    return Volume(model, design, sampling_stamp(model, design), **options)
+def volume_of(model: Model, design: PyTree, **options: bool) -> Volume:
+    Problem(model, design, "nll").require_forward_mode("Fisher information")
+    return Volume(for_sampling(model, design), design, **options)
 
 
-@with_standard_rules
-def sample_prior(key: Any, model: Model, design: PyTree, prior: Any = "uniform") -> Params:
+@public
+def sample_prior(key: Key, model: Model, design: PyTree, prior: PriorLike = "uniform") -> Params:
     """One parameter dict from the prior, renormalised over the feasible set.
 
     Args:
@@ -176,8 +184,7 @@ def sample_prior(key: Any, model: Model, design: PyTree, prior: Any = "uniform")
     """
     model = inputs.as_model(model)
     design = inputs.as_design(design, [model])
-    prior = Prior(prior, model).prepared(model, design)
-    arguments = inputs.as_key(key), model, design, prior
+    arguments = as_key(key), model, design, Prior(prior, model).prepared(model, design)
     params, rejected = run(Closure(_sample, *arguments), *arguments)
     if not is_traced(rejected) and rejected == MOST_REJECTIONS:
         raise infeasible_prior(model)
@@ -186,20 +193,6 @@ def sample_prior(key: Any, model: Model, design: PyTree, prior: Any = "uniform")
 
 def _sample(key: Array, model: Model, design: PyTree, prior: Prior) -> tuple[Params, Array]:
     return prior.sample(key, model, design)
-
-
-def sampling_stamp(model: Model, design: PyTree, prior: Prior | None = None) -> str:
-    """A stamp of all the user's code that drawing parameters and data runs."""
-
-    def users_code(model: Model, params: Params, design: PyTree) -> PyTree:
-        key, distribution = jax.random.key(0), model.distribution(params, design)
-        drawn = prior.propose(key, model) if prior and prior.function.value else None
-        if isinstance(distribution, Distribution):
-            return drawn, distribution
-        return drawn, distribution.log_prob(distribution.sample(key))
-
-    kind = inputs.outline(model, design).kind.__name__
-    return kind + stamp(users_code, model, inputs.blank_params(model), design)
 
 
 def infeasible_prior(model: Model) -> ValueError:

@@ -1,7 +1,6 @@
 """Simulating one data set, and one whole replicate of the cross-fitting."""
 
 import functools
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +10,13 @@ from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, is_traced
 from pbcm_jax.core.closure import Closure, run
-from pbcm_jax.core.compiling import with_standard_rules
+from pbcm_jax.core.compiling import compiled, public
 from pbcm_jax.core.crossfit.priors import is_feasible
 from pbcm_jax.core.distributions.base import Distribution
-from pbcm_jax.core.fitting.fit import fit
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.fit import fit_each
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, as_key, key_for
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.tangents import DISCRETE_SAMPLE, moving
@@ -43,8 +43,8 @@ class Replicate(NamedTuple):
         return self.status == Status.CONVERGED
 
 
-@with_standard_rules
-def simulate(key: Any, model: Model, params: Params, design: PyTree) -> PyTree:
+@public
+def simulate(key: Key, model: Model, params: Params, design: PyTree) -> PyTree:
     """One data set from the model. Fixed parameters may be left out of `params`.
 
     Infeasible parameters are an error or, under `jit` or `vmap`, give NaN. Gradients pass through
@@ -52,12 +52,12 @@ def simulate(key: Any, model: Model, params: Params, design: PyTree) -> PyTree:
     """
     model = inputs.as_model(model)
     design, params = inputs.as_design(design, [model]), model.checked(params, "params")
-    key = inputs.as_key(key)
+    key = as_key(key)
 
     def draw(key: Array, params: Params, design: PyTree) -> tuple[PyTree, Array]:
         return _draw(key, model.distribution(params, design))
 
-    if issubclass(inputs.outline(model, design).kind, Distribution):
+    if inputs.outline(model, design).built_in:
         # Every model with this distribution shares one compiled sampler.
         predict = Closure(model.distribution, params, design)
         data, feasible = _draw_compiled(key, run(predict, params, design))
@@ -79,7 +79,7 @@ def _draw(key: Array, distribution: Any) -> tuple[PyTree, Array]:
     return data, known & is_feasible(key, distribution)
 
 
-_draw_compiled = jax.jit(_draw)
+_draw_compiled = compiled(_draw)
 
 
 @jax.custom_jvp
@@ -96,18 +96,9 @@ def _require_movement(primals: PyTree, tangents: PyTree) -> PyTree:
     return primals[0], tangents[0]
 
 
-def stream_number(name: str) -> int:
-    """Random streams go by name, so reordering or adding models changes no model's data."""
-    return zlib.crc32(name.encode(errors="backslashreplace"))
-
-
-def key_for(key: Array, model: Model) -> Array:
-    return jax.random.fold_in(key, jnp.uint32(stream_number(model.name)))
-
-
-@with_standard_rules
+@public
 def replicate(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     design: PyTree,
     params: Sequence[Params] | Mapping[str, Params],
@@ -120,21 +111,19 @@ def replicate(
     `params` is a list in the order of `models`, or a dict by their names. Gradients are those
     of `simulate` and `fit`.
     """
-    models, key = inputs.as_models(models), inputs.as_key(key)
+    models, key = inputs.as_models(models), as_key(key)
     names = [model.name for model in models]
     params = by_model(params, names)
     design = inputs.as_design(design, models)
-    require_same_data(models, design)
     datasets = [
-        simulate(key_for(key, model), model, p, design)
+        simulate(key_for(key, model.name), model, p, design)
         for model, p in zip(models, params, strict=True)
     ]
     data = jax.tree.map(lambda *leaves: jnp.stack(leaves), *datasets)
     fits = {
-        model.name: jax.vmap(functools.partial(fit, model, design, gof=gof, solver=solver))(data)
+        model.name: against_rivals(fit_each(model, design, data, gof, solver), data)
         for model in models
     }
-    fits = {name: against_rivals(fits[name], data) for name in names}
     return Replicate(
         gof=jnp.stack([fits[name].gof for name in names], axis=1),
         status=Status(jnp.stack([fits[name].status.code for name in names], axis=1)),
@@ -157,16 +146,3 @@ def by_model(params: Any, names: list[str]) -> Sequence[Params]:
     if not isinstance(params, Sequence) or len(params) != len(names):
         raise ValueError(f"params must hold one dict of values for each of the models {names}.")
     return params
-
-
-def require_same_data(models: Sequence[Model], design: PyTree) -> None:
-    shapes = [
-        jax.tree.map(lambda leaf: list(leaf.shape), inputs.outline(model, design).data)
-        for model in models
-    ]
-    for model, shape in zip(models, shapes, strict=True):
-        if shape != shapes[0]:
-            raise ValueError(
-                f"models must describe the same data, but {models[0].name!r} predicts shape "
-                f"{shapes[0]} and {model.name!r} predicts {shape}. Give each one value per cell."
-            )

@@ -1,6 +1,5 @@
 """Model recovery, smoothed so that it can be a loss."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +10,13 @@ from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced, is_whole
 from pbcm_jax.core.closure import Closure, run
-from pbcm_jax.core.compiling import with_standard_rules
+from pbcm_jax.core.compiling import public
 from pbcm_jax.core.crossfit.draws import Draw, draw_all, with_whole_trials
-from pbcm_jax.core.crossfit.replicate import against_rivals, by_model, key_for, require_same_data
-from pbcm_jax.core.fitting.fit import fit
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.crossfit.replicate import against_rivals, by_model
+from pbcm_jax.core.fitting.fit import fit_each
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, as_key, key_for
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.outcome import is_answer
@@ -40,9 +40,9 @@ class SmoothedRecovery(NamedTuple):
     infeasible: Array
 
 
-@with_standard_rules
+@public
 def smoothed_recovery(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     design: PyTree,
     params: Sequence[Params] | Mapping[str, Params],
@@ -66,10 +66,9 @@ def smoothed_recovery(
         gof: As for `fit`.
         solver: As for `fit`, whose 128 starts are often far more than a model needs.
     """
-    models, key = inputs.as_models(models), inputs.as_key(key)
+    models, key = inputs.as_models(models), as_key(key)
     rows, m = _as_rows(models, by_model(params, [model.name for model in models]), m)
     design = inputs.as_design(design, models)
-    require_same_data(models, design)
     if not is_traced(temperature) and not (np.ndim(temperature) == 0 and temperature > 0):
         raise ValueError(f"temperature must be one number above 0, not {temperature!r}.")
     penalties = np.zeros(len(models)) if penalties is None else _as_penalties(penalties, models)
@@ -78,17 +77,15 @@ def smoothed_recovery(
     def simulate(key: Array, params: list[Params], design: PyTree) -> Draw:
         each = jax.vmap(jax.random.fold_in, (None, 0))
         keys = jnp.stack(
-            [each(key_for(key, model), jnp.arange(m, dtype="uint32")) for model in models]
+            [each(key_for(key, model.name), jnp.arange(m, dtype="uint32")) for model in models]
         )
         return draw_all(keys, models, params, design)
 
     arguments = key, rows, design
     draws = run(Closure(simulate, *arguments), *arguments)
     fits = [
-        jax.vmap(functools.partial(fit, model, design, gof=gof, solver=solver))(draws.data)
-        for model in models
+        against_rivals(fit_each(one, design, draws.data, gof, solver), draws.data) for one in models
     ]
-    fits = [against_rivals(one, draws.data) for one in fits]
     scores = jnp.stack([one.gof for one in fits], axis=1) + penalties[None]
     lost = scores == jnp.inf  # Kept apart, or the temperature's gradient would be NaN.
     scores = jnp.where(lost, jnp.inf, jnp.where(lost, 0, scores) / temperature)

@@ -29,8 +29,6 @@ class Distribution(Node, ABC):
 
     # The values of `prediction` at which the domain ends although the likelihood may be finite.
     walls: ClassVar[tuple[float, ...]] = ()
-    # Whether its cells are separate, so that it stays valid with a further axis on every array.
-    elementwise: ClassVar[bool] = True
 
     @abstractmethod
     def sample(self, key: Array) -> Array:

@@ -142,7 +142,6 @@ class Multinomial(Counts):
     """
 
     _leaves = ("n", "p")
-    elementwise = False
 
     def __init__(self, n: Any, p: Any) -> None:
         kind, p = type(self).__name__, as_float(p)

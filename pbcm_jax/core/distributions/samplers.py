@@ -4,6 +4,7 @@ Small means invert the distribution function. Large ones use transformed rejecti
 constants of Hörmann (1993). Arguments must be valid and of one shape.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -124,4 +125,17 @@ def _reject(
 
     # Each attempt is accepted at least 70% of the time, so the limit only guards against hangs.
     start = jnp.int32(0), jnp.where(done, count, jnp.nan)
-    return lax.while_loop(lambda s: jnp.isnan(s[1]).any() & (s[0] < 200), propose, start)[1]
+    loop = functools.partial(
+        lax.while_loop, lambda s: jnp.isnan(s[1]).any() & (s[0] < 200), propose
+    )
+    # XLA would do much of a loop's work ahead of it, even if the loop makes no turn.
+    return lax.cond(_throughout(done), lambda state: state, loop, start)[1]
+
+
+@jax.custom_batching.custom_vmap
+def _throughout(mask: Array) -> Array:
+    """Whether all of it is true, in all of a batch. A `cond` on that skips its other branch."""
+    return mask.all()
+
+
+_throughout.def_vmap(lambda size, batched, mask: (_throughout(mask), False))

@@ -1,6 +1,7 @@
 """Trial-by-trial data, in which each response depends on what came before."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,8 @@ from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, as_array, as_arrays, as_float
 from pbcm_jax.core.distributions.discrete import Categorical
+from pbcm_jax.core.distributions.faults import Faults, data_faults, has_fault
 from pbcm_jax.core.distributions.foreign import adapted
-from pbcm_jax.core.model.inputs import Faults, data_faults
 
 
 class Sequential:
@@ -71,22 +72,12 @@ class Sequential:
 
     def log_prob(self, data: PyTree) -> Array:
         """The log probability of the responses, given the feedback."""
-
-        def add(total: PyTree, trial: Any, response: PyTree) -> tuple[PyTree, None]:
-            return _compensated(total[0], total[1], _trial_log_prob(trial, response)), None
-
-        (total, lost), _ = self._replay(data, add, (as_float(0), as_float(0)))
-        value = jnp.where(jnp.isfinite(total), total + lost, total)
-        unreadable = jnp.stack([bad.any() for bad in self._unreadable(data).values()]).any()
-        return jnp.where(unreadable, jnp.nan, value)
+        value = self._replay(data, _trial_log_prob).sum()
+        return jnp.where(has_fault(self._unreadable(data)), jnp.nan, value)
 
     def faults(self, data: PyTree) -> Faults:
         """Where the data are impossible."""
-
-        def check(_: None, trial: Any, response: PyTree) -> tuple[None, Faults]:
-            return None, data_faults(trial, response, whole=True)
-
-        found = self._replay(data, check, None)[1]
+        found = self._replay(data, functools.partial(data_faults, whole=True))
         faults = {(f"['response']{path}", cause): bad for (path, cause), bad in found.items()}
         return faults | self._unreadable(data)
 
@@ -188,26 +179,22 @@ class Sequential:
             faults |= {(jax.tree_util.keystr(path), cause): bad for cause, bad in causes.items()}
         return faults
 
-    def _replay(self, data: PyTree, visit: Callable[..., PyTree], carry: PyTree) -> PyTree:
-        """Scan `visit(carry, distribution, response)` over the trials that count."""
+    def _replay(self, data: PyTree, visit: Callable[[Any, PyTree], PyTree]) -> PyTree:
+        """`visit(distribution, response)` of each trial, or zeros where it does not count."""
         data = jax.tree.map(lambda a, b: a.astype(b.dtype), self._given(data), self._trial_data)
 
-        def scored(both: PyTree, x: PyTree, data: PyTree) -> tuple[PyTree, PyTree]:
-            state, carry = both
-            carry, found = visit(carry, self._trial(state, x), data["response"])
-            return (self._learn(state, x, data), carry), found
+        def scored(state: PyTree, x: PyTree, data: PyTree) -> tuple[PyTree, PyTree]:
+            return self._learn(state, x, data), visit(self._trial(state, x), data["response"])
 
-        def step(both: PyTree, row: PyTree) -> tuple[PyTree, PyTree]:
+        def step(state: PyTree, row: PyTree) -> tuple[PyTree, PyTree]:
             counts, *trial = row
             if counts is None:
-                return scored(both, *trial)
+                return scored(state, *trial)
             # Unlike `where`, a branch keeps a masked trial's NaN out of the gradient too.
-            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(scored, both, *trial)[1])
-            return lax.cond(counts, scored, lambda both, *_: (both, nothing), both, *trial)
+            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(scored, state, *trial)[1])
+            return lax.cond(counts, scored, lambda state, *_: (state, nothing), state, *trial)
 
-        rows = self._counted(), self.inputs, data
-        (_, carry), found = lax.scan(step, (self.state, carry), rows)
-        return carry, found
+        return lax.scan(step, self.state, (self._counted(), self.inputs, data))[1]
 
 
 def _by_trial(inputs: PyTree) -> tuple[int, PyTree]:
@@ -239,9 +226,3 @@ def _trial_log_prob(trial: Any, response: PyTree) -> Array:
     options = jnp.unstack(trial.p, axis=-1)
     chosen = sum(jnp.where(response == code, p, 0) for code, p in enumerate(options))
     return jnp.where(trial.feasible(), jnp.log(chosen).sum(), jnp.nan)
-
-
-def _compensated(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
-    """Kahan's sum. Plain float32 addition drifts by hundredths of a nat over 2,000 trials."""
-    new = total + term
-    return new, lost + lax.stop_gradient(term - (new - total))

@@ -1,25 +1,27 @@
-"""The best fit of one model to one data set."""
+"""The best fit of one model to one data set, or to each of a batch."""
 
-import sys
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import PyTree, is_traced
-from pbcm_jax.core.closure import stamp
-from pbcm_jax.core.compiling import FAST_COMPILE, with_standard_rules
-from pbcm_jax.core.distributions.base import Distribution
+from pbcm_jax.core.arrays import PyTree, as_float, is_traced
+from pbcm_jax.core.compiling import compiled, public, under_trace
+from pbcm_jax.core.distributions.faults import Faults, data_faults, has_fault, refuse_faults
+from pbcm_jax.core.fitting import plan
 from pbcm_jax.core.fitting.implicit import with_derivatives
-from pbcm_jax.core.fitting.objective import Gof, goodness
-from pbcm_jax.core.fitting.problem import Problem
-from pbcm_jax.core.fitting.search import final_status, search
+from pbcm_jax.core.fitting.problem import Gof, Problem
+from pbcm_jax.core.fitting.search import Outcome, Shape, in_turns, search
+from pbcm_jax.core.fitting.solvers import interior
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
+from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
+from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params, Start
-from pbcm_jax.core.tree import Static
+from pbcm_jax.core.rows import block_size, length, rows_of
 from pbcm_jax.outcome import Fit, Status
 
 jax.tree_util.register_pytree_node(
@@ -27,7 +29,7 @@ jax.tree_util.register_pytree_node(
 )
 
 
-@with_standard_rules
+@public
 def fit(
     model: Model,
     design: PyTree,
@@ -55,74 +57,115 @@ def fit(
     model, gof = inputs.as_model(model), inputs.as_gof(gof)
     if start is not None:
         model = model.starting_at(start if callable(start) else _overlaid(model, start))
-    design = inputs.as_design(design, [model])
-    data = inputs.as_data(data, model, inputs.outline(model, design).data)
-    problem, solver = Problem(model, design, data, gof), as_solver(solver)
-    traced = is_traced(problem)
-    # Compiler options are only for the outermost `jit`, under which even a constant is traced.
-    fit_compiled = _fit_nested if is_traced(lax.iota("int32", 1)) else _fit_alone
-    x, result, faults = fit_compiled(lax.stop_gradient(problem) if traced else problem, solver)
+    problem, solver = Problem(model, inputs.as_design(design, [model]), gof), as_solver(solver)
+    data = inputs.as_data(data, model, problem.shapes)
+    x, found, faults = rows_of(_search_each(problem, solver, rows_of(data, None)), 0)
     if not is_traced((faults, data)):
-        inputs.refuse_faults(faults, data, "data")
-    if traced:
-        found = result.params, result.gof
-        result = Fit(
-            *with_derivatives(problem, x, result.ok, found, solver.resolution), result.status
-        )
-    return result
+        refuse_faults(faults, data, "data")
+    return differentiable(problem, solver, data, x, found) if is_traced((problem, data)) else found
 
 
-def gof_at(
-    model: Model, design: PyTree, gof: Gof, solver: Solver, data: PyTree, x: Array, ok: Array
-) -> Array:
-    """The GOF of a fit that was found elsewhere, at coordinates `x`, with `fit`'s derivatives."""
-    problem = Problem(model, design, data, gof)
-    still = lax.stop_gradient(problem)
-    value = still.objective().goodness(x, still.data)
-    return with_derivatives(problem, x, ok & jnp.isfinite(value), ({}, value), solver.resolution)[1]
+def fit_each(
+    model: Model, design: PyTree, datasets: PyTree, gof: Gof, solver: Solver | None
+) -> Fit:
+    """`vmap(fit)`, for a design that is already checked."""
+    problem, solver = Problem(model, design, inputs.as_gof(gof)), as_solver(solver)
+    datasets = inputs.as_data(datasets, model, problem.shapes, many=True)
+    x, found, _ = _search_each(problem, solver, datasets)
+    return jax.vmap(functools.partial(differentiable, problem, solver))(datasets, x, found)
 
 
-def _overlaid(model: Model, start: Any) -> Params:
+def differentiable(problem: Problem, solver: Solver, data: PyTree, x: Array, found: Fit) -> Fit:
+    """A fit that was found at the coordinates `x`, as a function of the problem and the data."""
+    problem, values = problem.replace(data=data), (found.params, found.gof)
+    return Fit(*with_derivatives(problem, x, found.ok, values, solver.resolution), found.status)
+
+
+def _overlaid(model: Model, start: Start) -> Params:
     given = model.checked(start, "start", partial=True)
     return given if callable(model.start) else {**model.start, **given}
 
 
-def as_solver(solver: Any) -> Solver:
+def as_solver(solver: object) -> Solver:
     if not isinstance(solver, Solver | None):
         raise TypeError(f"solver must be ProjectedNewton() or ProjectedGradient(), not {solver!r}.")
     return solver or ProjectedNewton()
 
 
-def static_gof(gof: Gof) -> Static:
-    """The GOF as a static argument. Equal strings need not be one object, so they are interned."""
-    return Static(gof if callable(gof) else sys.intern(str(gof)))
+Found = tuple[Array, Fit, Faults]  # With the fits' coordinates, and the data's faults.
 
 
-def fit_stamp(model: Model, design: PyTree, data: PyTree, gof: Gof) -> str:
-    """A stamp of all the user's code that a fit runs."""
+def _search_each(problem: Problem, solver: Solver, datasets: PyTree) -> Found:
+    light, sparsity = interior.applies(problem, solver), None
+    if light and not is_traced(problem) and (is_traced(datasets) or length(datasets) > 1):
+        with jax.core.eval_context():
+            sparsity = compress(reach_of(problem))
+    each = functools.partial(_thoroughly, sparsity, solver=solver, light=light)
+    mappable = jax.custom_batching.custom_vmap(lambda *arguments: each(*arguments))
 
-    def users_code(model: Model, params: Params, design: PyTree, data: PyTree) -> PyTree:
-        distribution = model.distribution(params, design)
-        known = isinstance(distribution, Distribution) and not callable(gof)
-        value = distribution if known else goodness(gof, distribution, data)
-        return value, model.start_for(design, data)
+    def mapped_or_not(*arguments: PyTree) -> Found:
+        return mappable(*arguments) if under_trace(arguments) else each(*arguments)
 
-    kind = inputs.outline(model, design).kind.__name__
-    return kind + stamp(users_code, model, inputs.blank_params(model), design, data)
+    @mappable.def_vmap
+    def _fold(size: int, mapped: PyTree, *arguments: PyTree) -> PyTree:
+        """Data sets of one problem share one search. Other problems have each their own."""
+
+        def spread(leaf: Array, is_mapped: bool) -> Array:
+            return leaf if is_mapped else jnp.broadcast_to(leaf, (size, *jnp.shape(leaf)))
+
+        if any(jax.tree.leaves(mapped[0])) or not size:
+            problems = jax.tree.map(spread, arguments, tuple(mapped))
+            found = _one_by_one(sparsity, problems, solver=solver, light=light)
+        else:
+            datasets = jax.tree.map(spread, arguments[1], mapped[1])
+            datasets = jax.tree.map(lambda a: lax.collapse(a, 0, 2), datasets)
+            found = mapped_or_not(arguments[0], datasets)
+            found = jax.tree.map(lambda a: a.reshape(size, len(a) // size, *a.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
+
+    arguments = problem, datasets
+    return mapped_or_not(*(lax.stop_gradient(arguments) if is_traced(arguments) else arguments))
 
 
-def _fit(problem: Problem, solver: Solver) -> tuple[Array, Fit, inputs.Faults]:
-    objective, data = problem.objective(), problem.data
-    x, status = search(objective, solver, data)
-    value = objective.goodness(x, data)
-    faults = inputs.data_faults(objective.distribution(x), data, whole=False)
-    status = final_status(status, value, objective.gof).astype("int32")
-    for fault in faults.values():
-        status = jnp.where(fault.any(), Status.INVALID_DATA, status)
-    value = jnp.where(status == Status.INVALID_DATA, jnp.nan, value)
-    params = objective.coordinates.decode(jnp.where(status == Status.IMPOSSIBLE, jnp.nan, x))
-    return x, Fit(params, value, Status(status)), faults
+@compiled
+def _one_by_one(sparsity: Sparsity | None, problems: PyTree, **static: Any) -> Found:
+    """Under `vmap` each search waits for the slowest, which only an accelerator makes up for."""
+    together = None if jax.default_backend() == "cpu" else length(problems)
+    return lax.map(lambda one: _thoroughly(sparsity, *one, **static), problems, batch_size=together)
 
 
-_fit_nested = jax.jit(_fit, static_argnums=1)
-_fit_alone = jax.jit(_fit, static_argnums=1, compiler_options=FAST_COMPILE)
+def _thoroughly(
+    sparsity: Sparsity | None, problem: Problem, datasets: PyTree, *, solver: Solver, light: bool
+) -> Found:
+    n, backend = length(datasets), jax.default_backend()
+    efforts = plan.thorough(solver, light, problem.model.has_fitter and problem.gof == "nll", n)
+    wanted = n * min(plan.ROUND, solver.starts or plan.ROUND)
+    queue = max(n, plan.ROUND, min(wanted, block_size(problem.size + 1, backend)))
+    shape, state = Shape(solver, light, True, queue, backend), State.fresh(n, problem.size)
+    policy = plan.Policy.of(efforts, probing=True)
+    outcome = in_turns(_search, problem, sparsity, policy, datasets, state=state, shape=shape)
+    return outcome.state.best.x, *outcome.extra
+
+
+def _search(
+    problem: Problem,
+    sparsity: Sparsity | None,
+    policy: plan.Policy,
+    datasets: PyTree,
+    state: State,
+    *,
+    shape: Shape,
+) -> Outcome:
+    """The search, with a `Fit` and the data's faults as its `extra`."""
+    blank = problem.blank_distribution()
+    faults = jax.vmap(lambda data: data_faults(blank, data, whole=False))(datasets)
+    valid = ~jax.vmap(has_fault, axis_size=length(datasets))(faults)
+    nowhere = jnp.full_like(state.best.x, jnp.nan)
+    seeds, count = jnp.zeros(len(valid), "uint32"), jnp.int32(len(valid))
+    rows = Rows(datasets, seeds, jnp.zeros_like(valid), nowhere, count, as_float(0))
+    best = state.best._replace(status=jnp.where(valid, state.best.status, Status.INVALID_DATA))
+    outcome = search(problem, sparsity, policy, rows, state._replace(best=best), shape=shape)
+    gof, status, _, params = outcome.fits
+    gof = jnp.where(valid, gof + problem.baseline(datasets), jnp.nan)
+    status = Status(jnp.where(valid, status, Status.INVALID_DATA).astype("int32"))
+    return outcome._replace(extra=(Fit(params, gof, status), faults))

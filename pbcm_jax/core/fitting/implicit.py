@@ -12,8 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, epsilon
+from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.fitting.active_set import ActiveSet, active_set_of, is_squared, smooth_loss
 from pbcm_jax.core.fitting.inverse import inverse, times
+from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.tangents import gated, slope_along
@@ -35,22 +37,24 @@ def with_derivatives(
 def _found_slope(resolution: float, primals: PyTree, tangents: PyTree) -> PyTree:
     problem, x, ok, (params, _) = primals
     slopes = slope_along(
-        lambda p: _differentiable_value(p, x, ok, resolution, bool(params)), problem, tangents[0]
+        lambda p: _differentiable_value(p, x, ok, resolution=resolution, with_params=bool(params)),
+        problem,
+        tangents[0],
     )
     return with_derivatives(*primals, resolution), slopes
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@compiled
 def _differentiable_value(
-    problem: Problem, x: Array, ok: Array, resolution: float, with_params: bool
+    problem: Problem, x: Array, ok: Array, *, resolution: float, with_params: bool
 ) -> tuple[Params, Array]:
     """Values with the derivatives of the best parameters and of their GOF."""
     still = lax.stop_gradient(problem)
-    still.objective().require_forward_mode("The derivative of a fit")
+    still.require_forward_mode("The derivative of a fit")
     # Both ends are gated, as a failed fit's NaN travels forwards in one mode and back in the other.
-    objective, problem = still.objective(), gated(ok, problem)
+    objective, problem = Objective(still), gated(ok, problem)
     face = active_set_of(objective, still.data, x, resolution)
-    coordinates, params = problem.objective().coordinates, {}
+    coordinates, params = Objective(problem).coordinates, {}
     if with_params:
         params = coordinates.decode(face.place(coordinates, _optimum(problem, face)[: len(x)]))
     gof = _least(problem, face) * face.unit
@@ -63,7 +67,7 @@ def _differentiable_value(
 
 
 def _lagrangian(point: Array, problem: Problem, face: ActiveSet) -> Array:
-    return face.lagrangian(problem.objective(), problem.data, point)
+    return face.lagrangian(Objective(problem), problem.data, point)
 
 
 @jax.custom_jvp
@@ -84,7 +88,7 @@ def _optimum_slope(primals: tuple[Problem, ActiveSet], tangents: PyTree) -> tupl
 @jax.custom_jvp
 def _least(problem: Problem, face: ActiveSet) -> Array:
     """The least loss, in its units."""
-    return smooth_loss(problem.objective(), problem.data, face.x) / face.unit
+    return smooth_loss(Objective(problem), problem.data, face.x) / face.unit
 
 
 @functools.partial(_least.defjvp, symbolic_zeros=True)

@@ -1,5 +1,6 @@
 """Derivatives across lanes, by whichever mode of differentiation a model allows."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,11 +9,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, epsilon
+from pbcm_jax.core.batching import in_lanes
 from pbcm_jax.core.lanewise import chain
 
-Function = Callable[[Array], Array]
+Function = Callable[[Array, PyTree], Array]  # Of one lane's coordinates and data.
 # From each cell's slope and weight, the gradient and the Gauss-Newton curvature of their sum.
 PullBack = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def with_slopes(fn: Callable[[Array, PyTree], PyTree]) -> Callable[[Array, PyTree], PyTree]:
+    """`fn`, and its derivatives with a last axis of coordinates."""
+
+    def both(x: Array, data: PyTree) -> PyTree:
+        along = functools.partial(jax.jvp, lambda x: fn(x, data), (x,))
+        return jax.vmap(lambda axis: along((axis,)), out_axes=(None, -1))(jnp.eye(len(x)))
+
+    return both
 
 
 class Forward(NamedTuple):
@@ -23,6 +35,7 @@ class Forward(NamedTuple):
     """
 
     x: Array
+    data: PyTree
     length: Array  # Over which the loss changes by about a unit.
     upper: Array
 
@@ -33,15 +46,12 @@ class Forward(NamedTuple):
 
     def twice(self, fn: Function) -> tuple[Array, Array, Array]:
         """A value, gradient and Hessian in one pass, which matters for a loop over trials."""
-
-        def loss(x: Array) -> Array:
-            return fn(x)[None]
-
-        (value, gradient), (_, hessian) = _forward(lambda x: _forward(loss, x), self.x)
-        value, gradient, hessian = value[0], gradient[0], hessian[0]
+        (value, gradient), (_, hessian) = in_lanes(with_slopes(with_slopes(fn)), self.x, self.data)
 
         def mended() -> tuple[Array, Array]:
-            slope, bend = _differences(self, lambda x: self._jacobian(loss, x, 1 / 3)[1][0])
+            slope, bend = _differences(
+                self, lambda x: self._jacobian(lambda *a: fn(*a)[None], x, 1 / 3)[1][0]
+            )
             return (
                 jnp.where(jnp.isfinite(gradient), gradient, slope),
                 jnp.where(jnp.isfinite(hessian), hessian, bend),
@@ -54,13 +64,18 @@ class Forward(NamedTuple):
 
     def _jacobian(self, fn: Function, x: Array, power: float) -> tuple[Array, Array]:
         """`fn(x)`, and its slopes as (outputs, coordinates, lanes)."""
-        value, slopes = _forward(fn, x)
+        value, slopes = in_lanes(with_slopes(fn), x, self.data)
         broken = ~jnp.isfinite(slopes) & jnp.isfinite(value)[:, None]
 
         def mended() -> Array:
-            return jnp.where(broken, _differences(self._replace(x=x), fn, power)[1], slopes)
+            return jnp.where(
+                broken, _differences(self._replace(x=x), self._each(fn), power)[1], slopes
+            )
 
         return value, lax.cond(broken.any(), mended, lambda: slopes)
+
+    def _each(self, fn: Function) -> Callable[[Array], Array]:
+        return lambda x: in_lanes(fn, x, self.data)
 
 
 class Reverse(Forward):
@@ -71,33 +86,27 @@ class Reverse(Forward):
     """
 
     def cells(self, fn: Function) -> tuple[Array, PullBack]:
-        value, jacobian = _differences(self, fn, 0.4)
+        value, jacobian = _differences(self, self._each(fn), 0.4)
         jacobian = jnp.where(jnp.isfinite(value)[:, None], jacobian, 0)
         return value, lambda slope, weight: chain(jacobian, slope, weight)
 
     def twice(self, fn: Function) -> tuple[Array, Array, Array]:
-        def value_and_gradient(x: Array) -> Array:
-            value, pull = jax.vjp(fn, x)
-            return jnp.concatenate([value[None], *pull(jnp.ones_like(value))])
-
-        here, slopes = _differences(self, value_and_gradient)
+        here, slopes = _differences(
+            self, self._each(lambda *a: jnp.append(*jax.value_and_grad(fn)(*a)))
+        )
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0)
         gradient = jnp.where(jnp.isfinite(here[1:]), here[1:], slopes[0])
         return here[0], gradient, (slopes[1:] + slopes[1:].swapaxes(0, 1)) / 2
 
 
-def _forward(fn: Callable[[Array], PyTree], x: Array) -> tuple[PyTree, PyTree]:
-    """`fn(x)`, and its derivatives with an axis of coordinates before the lanes."""
-    axes = jnp.broadcast_to(jnp.eye(len(x))[:, :, None], (len(x), *x.shape))
-    return jax.vmap(lambda axis: jax.jvp(fn, (x,), (axis,)), out_axes=(None, -2))(axes)
-
-
-def _differences(at: Forward, fn: Function, power: float = 1 / 3) -> tuple[Array, Array]:
-    """As `_forward`, by steps that are short beside the loss's features and long beside an ulp."""
+def _differences(
+    at: Forward, fn: Callable[[Array], Array], power: float = 1 / 3
+) -> tuple[Array, Array]:
+    """`fn` and its slopes, by steps that are short beside its features and long beside an ulp."""
     x = at.x
     step = epsilon() ** power * jnp.sqrt(at.length) * jnp.sqrt(jnp.maximum(jnp.abs(x), at.length))
     step = jnp.minimum(step, jnp.maximum(0.01 * at.length, 100 * epsilon() * jnp.abs(x)))
-    step = lax.stop_gradient(jnp.where(x + step > at.upper, -step, step))
+    step = jnp.where(x + step > at.upper, -step, step)
     points = x[None] + jnp.eye(len(x) + 1, len(x))[:, :, None] * step[None]
     values = jax.vmap(fn, out_axes=1)(points)
     return values[:, -1], (values[:, :-1] - values[:, -1:]) / step[None]

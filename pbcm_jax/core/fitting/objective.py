@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,17 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, as_float, epsilon, tiny
+from pbcm_jax.core.batching import in_lanes
 from pbcm_jax.core.distributions.base import Distribution, Normal, Terms
-from pbcm_jax.core.distributions.discrete import Categorical
-from pbcm_jax.core.distributions.foreign import Foreign
 from pbcm_jax.core.fitting import jacobian
-from pbcm_jax.core.fitting.program import HOPELESS, Program
-from pbcm_jax.core.lanewise import lanewise
-from pbcm_jax.core.model import inputs
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.program import HOPELESS
+from pbcm_jax.core.lanewise import chain
 from pbcm_jax.core.model.coordinates import Coordinates
-from pbcm_jax.core.model.model import Model, Params
 
-Gof = str | Callable[[Any, PyTree], Array]
+LEAST_UNIT = 1e-12  # In nats. A likelihood that can reach 1 would otherwise be chased for ever.
 
 
 class Expansion(NamedTuple):
@@ -35,71 +32,19 @@ class Expansion(NamedTuple):
     beyond_wall: Array
 
 
-def goodness(gof: Gof, distribution: Any, data: PyTree) -> Array:
-    """The GOF as it is reported. NaN if the prediction is infeasible."""
-    built_in = isinstance(distribution, Distribution)
-    if callable(gof):
-        codes = isinstance(distribution, Categorical)  # As they are sampled, they can index.
-        value = as_float(gof(distribution, jnp.asarray(data, int) if codes else data))
-        if value.shape:
-            raise ValueError(f"gof returned shape {value.shape}. Sum or average it to one number.")
-    elif gof == "nll":
-        value = 0 - jnp.sum(distribution.log_prob(data))
-    elif built_in:
-        observed, counted = distribution.comparable(data)
-        squares = jnp.where(counted, (distribution.prediction - observed) ** 2, 0)
-        value = jnp.sqrt(squares.sum() / counted.sum())
-    elif isinstance(distribution, Foreign):
-        residuals, counted = distribution.residuals(data)
-        value = jnp.sqrt(jnp.sum(residuals**2) / counted.sum())
-    elif hasattr(distribution, "mean"):
-        mean = distribution.mean() if callable(distribution.mean) else distribution.mean
-        value = jnp.sqrt(jnp.mean((mean - data) ** 2))
-    else:
-        raise TypeError(
-            f"gof='rmsd' needs a distribution with a mean, and {type(distribution).__name__} "
-            "has none. Add one, or use gof='nll'."
-        )
-    return jnp.where(distribution.feasible(), value, jnp.nan) if built_in else as_float(value)
-
-
-def is_cellwise(kind: type, gof: Gof) -> bool:
-    return issubclass(kind, Distribution) and not callable(gof)
-
-
 class Objective:
-    """One model, design and GOF.
+    """A problem's loss and its derivatives. It is built inside compiled code.
 
-    NLL and RMSD of a built-in distribution are sums over cells. They get Gauss-Newton curvature,
-    which is positive and needs only first derivatives of the model. All else gets the Hessian.
+    A cellwise loss gets Gauss-Newton curvature, which is positive and needs only first derivatives
+    of the model. All else gets the Hessian from `expand`, or an estimate of it from `scores`.
     """
 
-    def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
-        self.model, self.design, self.gof = model, design, gof
-        self.coordinates = Coordinates(model.params)
-        kind, self._shapes = inputs.outline(model, design)
-        self.cellwise = is_cellwise(kind, gof)
-        self.walls = kind.walls if issubclass(kind, Distribution) else ()
-
-    @functools.cached_property
-    def program(self) -> Program:
-        """The operations that give a cellwise loss's predictions, or any other loss itself."""
-
-        def fn(params: Params, data: PyTree) -> Array:
-            distribution = self.model.distribution(params, self.design)
-            if self.cellwise:
-                return distribution.prediction.ravel()
-            return goodness(self.gof, distribution, data)
-
-        return Program(fn, inputs.blank_params(self.model), self._shapes)
-
-    def require_forward_mode(self, purpose: str) -> None:
-        if self.program.reverse_only:
-            raise TypeError(
-                f"{purpose} needs forward-mode derivatives, and model {self.model.name!r} has only "
-                "reverse-mode ones, as most ODE solvers do. Use a solver with forward mode, such "
-                "as diffrax with adjoint=ForwardMode()."
-            )
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.model, self.design = problem, problem.model, problem.design
+        self.gof, self.cellwise = problem.gof, problem.cellwise
+        self.coordinates, self.program = Coordinates(self.model.params), problem.program()
+        self.terms = jax.jit(self._terms)  # A search asks for them in several places.
+        self.walls = problem.kind.walls if problem.kind else ()
 
     @property
     def has_edges(self) -> bool:
@@ -112,7 +57,7 @@ class Objective:
             return self.program.slack(self.coordinates.decode(x), data)
         if not self.walls:
             return jnp.zeros(0)
-        return jnp.concatenate(self._to_walls(self.distribution(x).prediction.ravel()))
+        return jnp.concatenate(self._to_walls(self.predictions(x)))
 
     def _to_walls(self, prediction: Array) -> list[Array]:
         return [prediction, *(top - prediction for top in self.walls[1:])]
@@ -120,12 +65,18 @@ class Objective:
     def distribution(self, x: Array) -> Any:
         return self.model.distribution(self.coordinates.decode(x), self.design)
 
-    def predictions(self, x: Array) -> Array:
-        """(cells, lanes)."""
-        return lanewise(lambda x: self.distribution(x).prediction)(x).reshape(-1, x.shape[1])
+    def predictions(self, x: Array, data: PyTree = None) -> Array:
+        return self.distribution(x).prediction.ravel()
 
     def goodness(self, x: Array, data: PyTree) -> Array:
-        return goodness(self.gof, self.distribution(x), data)
+        return self.problem.goodness(self.coordinates.decode(x), data)
+
+    def as_gof(self, loss: Array) -> Array:
+        """The GOF that goes with a `loss`, less the problem's `baseline`."""
+        if not (self.cellwise and self.gof == "rmsd"):
+            return loss
+        blank = self.problem.blank_distribution()
+        return jnp.sqrt(2 * loss / blank.comparable(jnp.zeros(blank.data_shape))[1].sum())
 
     def loss(self, x: Array, data: PyTree) -> Array:
         """A function with the GOF's minima that is kinder to solvers and to float32."""
@@ -135,27 +86,22 @@ class Objective:
 
     def losses(self, x: Array, data: PyTree) -> Array:
         """`loss` in each lane."""
-        return self.terms(x, data)[0].loss if self.cellwise else lanewise(self.goodness)(x, data)
+        return self.terms(x, data)[0].loss if self.cellwise else in_lanes(self.goodness, x, data)
 
-    def losses_on(self, x: Array, data: PyTree) -> Array:
-        """`loss` in each lane, for one data set."""
-        return self.losses(x, _in_every_lane(data, x))
-
-    def noise_on(self, x: Array, data: PyTree) -> Array:
-        """The `cancellation` in each lane, for one data set, and the steps between floats.
+    def noise(self, x: Array, data: PyTree, *, of_params: bool = False) -> Array:
+        """The `cancellation` in each lane, and with `of_params` the steps between floats.
 
         Where 1 - p is tiny, neighbouring values of p make a staircase of a smooth loss.
         """
-        data = _in_every_lane(data, x)
         terms = self.terms(x, data)[0] if self.cellwise else None
-        return self.cancellation(x, data, terms, of_params=True)
+        return self.cancellation(x, data, terms, of_params=of_params)
 
     def cancellation(
         self, x: Array, data: PyTree, terms: Terms | None, *, of_params: bool = False
     ) -> Array:
         """How far rounding within the model can move each lane's loss, which may have `terms`."""
         sample = functools.partial(self.program.rounding_errors, of_params=of_params)
-        errors = lanewise(sample)(lanewise(self.coordinates.decode)(x), data)
+        errors = in_lanes(lambda x, data: sample(self.coordinates.decode(x), data), x, data)
         if terms is None:
             return jnp.abs(errors).max(axis=0)
         first, second = errors * terms.slope[None], errors**2 * terms.curvature[None]
@@ -167,20 +113,20 @@ class Objective:
         `weights` holds the barrier's weight in the value and gradient, then in the curvature.
         """
         rule = jacobian.Reverse if self.program.reverse_only else jacobian.Forward
-        differentiate = rule(x, length, self.coordinates.upper[:, None])
+        differentiate = rule(x, data, length, self.coordinates.upper[:, None])
         barrier, beyond_wall = jnp.zeros(x.shape[1]), jnp.zeros(x.shape[1], bool)
         if self.cellwise or self.walls:
             cells, pull_back = differentiate.cells(self.predictions)
         elif self.has_edges:
-            cells, pull_back = differentiate.cells(lambda x: lanewise(self.slack)(x, data))
+            cells, pull_back = differentiate.cells(self.slack)
         if self.cellwise:
             terms, unit = self.terms(x, data)
             loss, slope, weight, _ = terms
             noise = rounding(loss, cells, slope, weight) + self.cancellation(x, data, terms)
             gradient = curvature = as_float(0)
         else:
-            loss, gradient, curvature = differentiate.twice(lambda x: self.losses(x, data))
-            unit = jnp.minimum(jnp.abs(loss), 1) if self.gof == "nll" else jnp.abs(loss)
+            loss, gradient, curvature = differentiate.twice(self.goodness)
+            unit = jnp.clip(jnp.abs(loss), LEAST_UNIT, 1) if self.gof == "nll" else jnp.abs(loss)
             # At a kink the slope stays finite, so rounding the parameters moves even a loss of 0.
             noise = epsilon() * (4 * jnp.abs(loss) + jnp.sum(jnp.abs(gradient * x), axis=0))
             noise, unit = noise + self.cancellation(x, data, None), unit + tiny()
@@ -203,18 +149,33 @@ class Objective:
         gradient, curvature = gradient + pushed, curvature + stiffened
         return Expansion(loss, barrier, gradient, curvature, unit, noise, beyond_wall)
 
-    def terms(self, x: Array, data: Array) -> tuple[Terms, Array]:
+    def scores(self, x: Array, data: PyTree) -> tuple[Array, Array, Array]:
+        """A sum over trials in each lane, its gradient, and the scatter of the trials' gradients.
+
+        For a likelihood that fits, that estimates the Hessian (Berndt et al., 1974).
+        """
+
+        def summands(x: Array, data: PyTree) -> tuple[Array, Array]:
+            return self.program.summands(self.coordinates.decode(x), data)
+
+        (loss, _), (gradient, scores) = in_lanes(jacobian.with_slopes(summands), x, data)
+        ones = jnp.ones_like(scores[:, 0])
+        summed, products = chain(scores, ones, ones)
+        return loss, gradient, products - summed[:, None] * summed[None] / len(scores)
+
+    def _terms(self, x: Array, data: Array) -> tuple[Terms, Array]:
         """A cellwise loss in each lane, its derivatives as (cells, lanes), and its unit."""
-        distribution = lanewise(self.distribution)(x)
-        # `vmap` would move the lanes to the front, where they do not vectorise.
-        cells = self._cells if distribution.elementwise else lanewise(self._cells)
-        terms, size = jax.tree.map(lambda a: a.reshape(-1, x.shape[1]), cells(distribution, data))
-        loss = terms.loss.sum(axis=0)
+        cells = in_lanes(lambda x, data: self._cells(self.distribution(x), data), x, data)
+        terms, size = jax.tree.map(lambda a: a.reshape(-1, x.shape[1]), cells)
+        # In reverse, the terms cannot overwrite an input, which would stop XLA from vectorising.
+        loss = terms.loss[::-1].sum(axis=0)
         if self.gof == "rmsd":
             # Data that are all zero have no scale of their own.
             unit = loss + 1e-20 * jnp.where(size.any(axis=0), size.sum(axis=0), 1)
         else:
-            unit = jnp.ones_like(loss) if size is None else jnp.clip(size.sum(axis=0), 1e-12, 1)
+            unit = (
+                jnp.ones_like(loss) if size is None else jnp.clip(size.sum(axis=0), LEAST_UNIT, 1)
+            )
         return terms._replace(loss=loss), unit
 
     def _cells(self, distribution: Distribution, data: Array) -> tuple[Terms, Array | None]:
@@ -237,10 +198,6 @@ def rounding(loss: Array, prediction: Array, slope: Array, weight: Array) -> Arr
     """How far the loss moves when it and each prediction are rounded at random."""
     shift = jnp.abs(prediction * slope) + epsilon() * prediction**2 * weight
     return epsilon() * (jnp.abs(loss) + jnp.sqrt(jnp.sum(shift**2, axis=0)))
-
-
-def _in_every_lane(data: PyTree, x: Array) -> PyTree:
-    return jax.tree.map(lambda a: jnp.broadcast_to(a[..., None], (*a.shape, x.shape[1])), data)
 
 
 def _behind_walls(

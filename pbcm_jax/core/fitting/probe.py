@@ -1,16 +1,20 @@
 """A check of a finished descent by values alone, since a gradient can be no guide."""
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, as_float, epsilon
 from pbcm_jax.core.fitting.candidates import extent
+from pbcm_jax.core.fitting.endpoint import Endpoint
 from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.fitting.program import HOPELESS, Program
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.rows import map_chosen, where_rows
 
 _SHORT_RUNGS, _RUNGS = 13, 48  # Those within a factor of e of the point, and all.
 _MOST_LINES = 32  # More coordinates than this move in groups.
@@ -37,11 +41,26 @@ def is_needed(program: Program, solver: Solver) -> bool:
     return bool(solver.starts) or solver.thorough_starts < _ENOUGH_STARTS or not program.continuous
 
 
-def probe(objective: Objective, data: PyTree, x: Array, margin: Array) -> Finding:
+def probe(
+    objective: Objective, chosen: Array, lanes: int, datasets: PyTree, ends: Endpoint
+) -> Finding:
+    """What there is around the chosen ends. Only those with a finding pay for `noise`."""
+
+    def look(wary: Array, state: tuple[Array, Finding]) -> tuple[Array, Finding]:
+        each = jax.vmap(functools.partial(_around, objective, wary > 0))
+        found = map_chosen(each, state[0], max(1, lanes // _RUNGS), datasets, ends.x, ends.margin)
+        found = where_rows(state[0], found, nothing)
+        return found.jumps | ~jnp.isnan(found.lower[:, 0]), found
+
+    nothing = Finding(jnp.full_like(ends.x, jnp.nan), jnp.zeros_like(chosen))
+    return lax.fori_loop(0, 2 * chosen.any(), look, (chosen, nothing))[1]
+
+
+def _around(objective: Objective, wary: Array, data: PyTree, x: Array, margin: Array) -> Finding:
     """Look both ways along each coordinate, at every scale from its last digits to its bounds.
 
     Then zoom in on the least smooth part of each line. A curve or a kink fades as the pieces
-    shrink, and a jump does not. Points whose loss is lost in rounding count for neither.
+    shrink, and a jump does not. If `wary`, points whose loss is lost in rounding count for neither.
     """
     coordinates, count = objective.coordinates, min(len(x), _MOST_LINES)
     lower, upper, scale = extent(objective, coordinates.lower, coordinates.upper, x)
@@ -60,7 +79,10 @@ def probe(objective: Objective, data: PyTree, x: Array, margin: Array) -> Findin
 
     def along(line: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         points = points_at(*line)
-        return points.T, objective.losses_on(points, data), objective.noise_on(points, data)
+        lanes = jax.tree.map(lambda a: jnp.broadcast_to(a[..., None], (*a.shape, _RUNGS)), data)
+        losses = objective.losses(points, lanes)
+        noise = functools.partial(objective.noise, points, lanes, of_params=True)
+        return points.T, losses, lax.cond(wary, noise, lambda: jnp.zeros_like(losses))
 
     def look(zoom: _Zoom) -> _Zoom:
         points, losses, noise = lax.map(along, (spans, zoom.steps))

@@ -1,86 +1,133 @@
 """Everything that a fit depends on, as one pytree of arrays."""
 
 import copy
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.arrays import PyTree, as_float
 from pbcm_jax.core.closure import Closure
 from pbcm_jax.core.distributions.base import Distribution
-from pbcm_jax.core.fitting.objective import Gof, Objective, goodness
+from pbcm_jax.core.distributions.discrete import Categorical
+from pbcm_jax.core.distributions.foreign import Foreign
+from pbcm_jax.core.fitting.program import Program
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.recorded import recorded
 from pbcm_jax.core.tree import Node, Static
 
-
-def with_code(model: Model, fn: Any, start: Any) -> Model:
-    """The model with other functions in place of its own."""
-    model = copy.copy(model)
-    model._fn, model._start_fn = Static(fn), Static(start)
-    return model
+Gof = str | Callable[[Any, PyTree], Array]
 
 
 class Problem(Node):
-    """A model, a design, a data set and a GOF, with the user's functions as closures.
+    """A model, a design and a GOF, with the user's functions as closures, and perhaps a data set.
 
     So a network's weights are leaves like the data: new values compile nothing, the search can
     be cut off from their gradient, and the derivative rule can reach them.
     """
 
-    _leaves = ("_model", "design", "data", "_predict", "_judge", "_start")
-    _static = ("_gof",)
+    _leaves = ("model", "design", "data", "_judge")
+    _static = ("gof", "kind", "_shapes", "_layout")
 
-    def __init__(self, model: Model, design: PyTree, data: PyTree, gof: Gof) -> None:
-        self._model, self.design, self.data = with_code(model, None, None), design, data
-        self._gof = None if callable(gof) else gof
-        self._start = Closure(model.start_for, design, data) if callable(model.start) else None
-        self._predict: Closure | None = None
-        self._judge: Any = None
-        blank = inputs.blank_params(model)
+    def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
+        outline, blank = inputs.outline(model, design), inputs.blank_params(model)
+        start = Closure(model.start_for, design, outline.data) if callable(model.start) else None
+        self.model = recorded(model, design, outline, ("faults", "n_trials"), start or Static(None))
+        self.design, self.data, self._judge = design, None, None
+        self.gof = "custom" if callable(gof) else str(gof)
+        self.kind = outline.kind if outline.built_in else None
+        shapes, self._layout = jax.tree.flatten(outline.data)
+        self._shapes = tuple(shapes)
 
-        def judge(params: Params, design: PyTree, data: PyTree) -> tuple[Array, inputs.Faults]:
-            result = model.distribution(params, design)
-            return goodness(gof, result, data), inputs.data_faults(result, data, whole=False)
+        def judge(params: Params, design: PyTree, data: PyTree) -> Array:
+            return goodness(gof, model.distribution(params, design), data)
 
-        if not issubclass(inputs.outline(model, design).kind, Distribution):
-            # Other distributions need not be pytrees, so their closure runs on to the GOF.
-            self._judge = Closure(judge, blank, design, data)
-            return
-        self._predict = Closure(model.distribution, blank, design)
-        if callable(gof):
-            example = jax.eval_shape(model.distribution, blank, design)
-            self._judge = Closure(functools.partial(goodness, gof), example, data)
+        if callable(gof) or not outline.built_in:
+            self._judge = Closure(judge, blank, design, outline.data)
 
-    def objective(self) -> Objective:
-        gof: Any = self._gof or self._judge
-        if self._predict:
-            return Objective(with_code(self._model, self._predict, self._start), self.design, gof)
+    def replace(self, **leaves: PyTree) -> "Problem":
+        other = copy.copy(self)
+        vars(other).update(leaves)
+        return other
 
-        def judged(params: Params, design: PyTree) -> _Judged:
-            return _Judged(functools.partial(self._judge, params, design), self.data)
+    @property
+    def shapes(self) -> PyTree:
+        """Those of one data set."""
+        return jax.tree.unflatten(self._layout, self._shapes)
 
-        gof = "nll" if gof == "nll" else lambda result, data: -result.log_prob(data)
-        return Objective(with_code(self._model, judged, self._start), self.design, gof)
+    @property
+    def n_cells(self) -> int:
+        return sum(leaf.size for leaf in self._shapes)
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return sum(space.n_coordinates for space in self.model.params.values())
+
+    @property
+    def cellwise(self) -> bool:
+        """Whether the GOF is the NLL or RMSD of a built-in distribution: a known sum over cells."""
+        return self._judge is None
+
+    def blank_distribution(self) -> Any:
+        """At no particular parameters, for what depends on the design alone."""
+        return self.model.distribution(inputs.blank_params(self.model), self.design)
+
+    def goodness(self, params: Params, data: PyTree) -> Array:
+        if self._judge:
+            return self._judge(params, self.design, data)
+        return goodness(self.gof, self.model.distribution(params, self.design), data)
+
+    def baseline(self, datasets: PyTree) -> Array:
+        """The part of each GOF that no parameter changes, which a search leaves out."""
+        if not (self.cellwise and self.gof == "nll"):
+            return as_float(0)
+        return jax.vmap(self.blank_distribution().saturated)(datasets)
+
+    def program(self) -> Program:
+        """The operations that give a cellwise loss's predictions, or any other loss itself."""
+
+        def predictions(params: Params, data: PyTree) -> Array:
+            return self.model.distribution(params, self.design).prediction.ravel()
+
+        fn = predictions if self.cellwise else self.goodness
+        return Program(fn, inputs.blank_params(self.model), self.shapes)
+
+    def require_forward_mode(self, purpose: str) -> None:
+        if self.program().reverse_only:
+            raise TypeError(
+                f"{purpose} needs forward-mode derivatives, and model {self.model.name!r} has only "
+                "reverse-mode ones, as most ODE solvers do. Use a solver with forward mode, such "
+                "as diffrax with adjoint=ForwardMode()."
+            )
 
 
-class _Judged:
-    """Stands in for another library's distribution. Its `log_prob` is minus the GOF."""
-
-    def __init__(
-        self, judge: Callable[[PyTree], tuple[Array, inputs.Faults]], data: PyTree
-    ) -> None:
-        self._data, self._judge = data, judge
-
-    def sample(self, key: Array) -> PyTree:
-        """Only for its shapes."""
-        return self._data
-
-    def log_prob(self, data: PyTree) -> Array:
-        return -self._judge(data)[0]
-
-    def faults(self, data: PyTree) -> inputs.Faults:
-        return self._judge(data)[1]
+def goodness(gof: Gof, distribution: Any, data: PyTree) -> Array:
+    """The GOF as it is reported. NaN if the prediction is infeasible."""
+    built_in = isinstance(distribution, Distribution)
+    if callable(gof):
+        codes = isinstance(distribution, Categorical)  # As they are sampled, they can index.
+        value = as_float(gof(distribution, jnp.asarray(data, int) if codes else data))
+        if value.shape:
+            raise ValueError(f"gof returned shape {value.shape}. Sum or average it to one number.")
+    elif gof == "nll":
+        value = 0 - jnp.sum(distribution.log_prob(data))
+    elif built_in:
+        observed, counted = distribution.comparable(data)
+        squares = jnp.where(counted, (distribution.prediction - observed) ** 2, 0)
+        value = jnp.sqrt(squares.sum() / counted.sum())
+    elif isinstance(distribution, Foreign):
+        residuals, counted = distribution.residuals(data)
+        value = jnp.sqrt(jnp.sum(residuals**2) / counted.sum())
+    elif hasattr(distribution, "mean"):
+        mean = distribution.mean() if callable(distribution.mean) else distribution.mean
+        value = jnp.sqrt(jnp.mean((mean - data) ** 2))
+    else:
+        raise TypeError(
+            f"gof='rmsd' needs a distribution with a mean, and {type(distribution).__name__} "
+            "has none. Add one, or use gof='nll'."
+        )
+    return jnp.where(distribution.feasible(), value, jnp.nan) if built_in else as_float(value)

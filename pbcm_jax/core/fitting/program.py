@@ -1,8 +1,8 @@
-"""What a model's operations reveal that its values do not: rounding error, and support edges."""
+"""What a model's operations show and its values do not: rounding error, edges and trials."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,9 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from pbcm_jax.core import closure
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
+from pbcm_jax.core.closure import equations, scan_layout, source_of
 
 HOPELESS = 1e8  # A loss this large is how many people write "impossible".
 _ROUNDED = {
@@ -90,6 +92,10 @@ class Program:
         return "while" in self._names
 
     @property
+    def loops(self) -> bool:
+        return "scan" in self._names
+
+    @property
     def reverse_only(self) -> bool:
         """Whether some of it has no forward-mode derivative."""
         return "custom_vjp_call" in self._names
@@ -98,7 +104,7 @@ class Program:
     def continuous(self) -> bool:
         """Whether it surely has no jumps, and its derivative is that of its values."""
         reached = [s.equation for s in self._steps if not self._varying.isdisjoint(s.inputs)]
-        return not any(map(_may_mislead, equations(reached)))
+        return not any(map(_may_mislead, reached))
 
     def rounding_errors(self, params: PyTree, data: PyTree, *, of_params: bool = False) -> Array:
         """Samples of the result's rounding error, along a new first axis.
@@ -133,6 +139,64 @@ class Program:
 
         errors = jnp.moveaxis(jax.jacfwd(perturbed)(jnp.zeros(_ROUNDING_SAMPLES)), -1, 0)
         return jnp.where(jnp.isfinite(errors), errors, 0)
+
+    @functools.cached_property
+    def _sums(self) -> dict[int, int]:
+        """The numbers of terms in the sums that the result is a formula of, by slot.
+
+        A sum is a reduction to one number, or a number that a `scan` carries.
+        """
+        direct, indirect, sums = {self._result}, set[int](), {}
+        for step in reversed(self._steps):
+            equation, name = step.equation, step.equation.primitive.name
+            shapes = [atom.aval.shape for atom in (*equation.invars, *equation.outvars)]
+            for slot, atom in zip(step.outputs, equation.outvars, strict=True):
+                is_number = not atom.aval.shape and atom.aval.dtype == float_dtype()
+                if step.varies and is_number and slot in direct and slot not in indirect:
+                    if name == "scan":
+                        sums[slot] = equation.params["length"]
+                    elif name == "reduce_sum" or (name == "dot_general" and len(shapes[0]) == 1):
+                        sums[slot] = math.prod(shapes[0])
+            if step.varies and not (
+                direct.isdisjoint(step.outputs) and indirect.isdisjoint(step.outputs)
+            ):
+                scalar = all(math.prod(shape) == 1 for shape in shapes) and name not in _OPAQUE
+                (direct if scalar and indirect.isdisjoint(step.outputs) else indirect).update(
+                    step.inputs
+                )
+        return {slot: count for slot, count in sums.items() if count > 1}
+
+    @property
+    def n_summands(self) -> int:
+        return sum(set(self._sums.values()))
+
+    def summands(self, params: PyTree, data: PyTree) -> tuple[Array, Array]:
+        """The result, and how it changes with the weight of each trial in its sums.
+
+        Sums of one length are taken to be over the same trials.
+        """
+
+        def shifted(shifts: dict[int, Array]) -> tuple[Array, dict[int, Array]]:
+            terms: dict[int, Array] = {}
+
+            def apply(step: _Step, inputs: list[Any]) -> list[Any]:
+                if self._sums.keys().isdisjoint(step.outputs):
+                    return _apply(step, inputs)
+                outputs, parts = _with_terms(step, inputs)
+                terms.update(
+                    (i, a) for i, a in zip(step.outputs, parts, strict=False) if i in shifts
+                )
+                pairs = zip(step.outputs, outputs, strict=True)
+                return [value + shifts[i] if i in shifts else value for i, value in pairs]
+
+            return self._run(params, data, apply)[self._result], terms
+
+        zeros = dict.fromkeys(self._sums, jnp.zeros(()))
+        (result, terms), weights = jax.value_and_grad(shifted, has_aux=True)(zeros)
+        by_length: dict[int, Array] = {}
+        for slot, count in self._sums.items():
+            by_length[count] = by_length.get(count, 0) + weights[slot] * terms[slot]
+        return result, jnp.concatenate(list(by_length.values()))
 
     @functools.cached_property
     def edges(self) -> list[tuple[int, bool]]:
@@ -172,27 +236,38 @@ class Program:
         return jnp.concatenate(parts)
 
 
-def equations(outer: Sequence[Any]) -> Iterator[Any]:
-    """These equations of a jaxpr, and all those within their loops and calls."""
-    for equation in outer:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner.eqns)
-
-
 def _may_mislead(equation: Any) -> bool:
     name = equation.primitive.name
     if name == "convert_element_type":
         before, after = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
         return before == float_dtype() != after
-    return name in _COMPARISONS or name in _STEPPED or name.startswith("custom_")
+    if name.startswith("custom_"):
+        # JAX's own functions with rules of their own, such as `log_ndtr`, join their pieces.
+        return not source_of(equation).startswith(jax.__path__[0])
+    inner = (e for jaxpr in core.jaxprs_in_params(equation.params) for e in jaxpr.eqns)
+    return name in _COMPARISONS or name in _STEPPED or any(map(_may_mislead, inner))
 
 
 def _apply(step: _Step, inputs: list[Any]) -> list[Any]:
-    primitive = step.equation.primitive
-    with step.equation.ctx.manager:
-        result = primitive.bind(*inputs, **primitive.get_bind_params(step.equation.params))
-    return result if primitive.multiple_results else [result]
+    return closure.apply(step.equation, inputs)
+
+
+def _with_terms(step: _Step, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+    """A sum's outputs, and its terms: for a `scan`, what each turn adds to each carried value."""
+    equation = step.equation
+    if equation.primitive.name != "scan":
+        return _apply(step, inputs), [jnp.ravel(math.prod(inputs))]
+    fixed, carried, rows = scan_layout(equation, inputs)
+
+    def turn(before: list[Array], row: list[Array]) -> PyTree:
+        outputs = core.jaxpr_as_fun(equation.params["jaxpr"])(*fixed, *before, *row)
+        pairs = zip(outputs, before, strict=False)
+        added = [new - old if old.dtype == float_dtype() else None for new, old in pairs]
+        return outputs[: len(before)], (outputs[len(before) :], added)
+
+    settings = {name: equation.params[name] for name in ("length", "reverse")}
+    carried, (stacked, terms) = jax.lax.scan(turn, carried, rows, **settings)
+    return [*carried, *stacked], terms
 
 
 def _scalar(value: Any) -> Any:

@@ -1,160 +1,251 @@
-"""The search of a model's whole space: its rules, and their traceable form for one data set."""
+"""The search for the best fits to a batch of data sets. Every fit of this package is found here.
+
+Each data set asks for the most urgent `Stage` that it needs. A turn of the loop runs one stage for
+all that ask for it, so that a stage costs what its own rows cost.
+"""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import PyTree, epsilon
-from pbcm_jax.core.fitting import descend as lanes
-from pbcm_jax.core.fitting import starts
-from pbcm_jax.core.fitting.objective import Gof, Objective
-from pbcm_jax.core.fitting.probe import Finding, is_needed, probe
-from pbcm_jax.core.fitting.solvers.base import Solver, resolution
-from pbcm_jax.core.model import inputs
-from pbcm_jax.core.model.model import Model
-from pbcm_jax.outcome import Status
+from pbcm_jax.core.arrays import Numbers, PyTree, epsilon
+from pbcm_jax.core.compiling import FAST_COMPILE, ONE_THREAD, compiled, under_trace
+from pbcm_jax.core.distributions.faults import has_fault
+from pbcm_jax.core.fitting import probe
+from pbcm_jax.core.fitting.descend import descend, lane_count
+from pbcm_jax.core.fitting.endpoint import Endpoint, margin_of, passing_status
+from pbcm_jax.core.fitting.objective import Objective
+from pbcm_jax.core.fitting.plan import Effort, Origin, Policy, Stage
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.rounds import search_rounds
+from pbcm_jax.core.fitting.solvers import interior
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.fitting.sparsity import Sparsity
+from pbcm_jax.core.fitting.stages import DONE, Rows, State, after, next_stage
+from pbcm_jax.core.model.model import Params
+from pbcm_jax.core.rows import map_chosen, where_rows
+from pbcm_jax.outcome import Flag, Status
 
-ROUND = 32  # Starts between one choice of the parent and the next.
-MOST_RESTARTS = 4  # From a lower point that the gradient did not lead to.
-_LONG = 20_000  # Cells from which one start's candidates fill a device by themselves.
-_LEAST_HITS = 4
-_MOST_EXTENSION = 4
-
-
-class Progress(NamedTuple):
-    """How the search of each data set stands, in NumPy or JAX."""
-
-    best: Any
-    starts: Any
-    improved: Any  # After how many starts the best last got clearly better.
-    hits: Any  # How many descents have reached it.
-
-    @classmethod
-    def at(cls, best: Any) -> "Progress":
-        none = np.zeros(len(best), "int32")
-        return cls(best, none, none, none)
-
-    def after(self, ends: Any, count: Any) -> "Progress":
-        """With the first `count` of (data sets, starts) more descents."""
-        xp = ends.__array_namespace__()
-        best = lanes.best_of(xp.concatenate([self.best[:, None], ends], axis=1))
-        same = ~lanes.is_beaten(self.best, best) | (self.starts == 0)
-        finite = lanes.unpack(ends).loss < np.inf
-        hits = (lanes.reaches(ends, best) & finite).sum(axis=1, dtype="int32")
-        starts = self.starts + count
-        return Progress(
-            best, starts, xp.where(same, self.improved, starts), same * self.hits + hits
-        )
-
-    def wants_more(self, least: int, fixed: bool) -> Any:
-        """Past the `least` starts, a search goes on while its best is new or seldom reached."""
-        unsure = (2 * self.improved > self.starts) | (self.hits < _LEAST_HITS)
-        return self.starts < least + (not fixed) * unsure * (_MOST_EXTENSION - 1) * least
+_MOST_NOISE = 10  # Margins of rounding error, beyond which the light solver's result is in doubt.
+_SHORT = 10_000  # Cells, up to which each loop is quicker on one thread.
+_FEWEST_LANES = 16  # For the full solver, whose steps cost too much to leave more lanes idle.
+_ULPS = 100  # By which a fitter's answer may miss the spaces.
 
 
-def search(objective: Objective, solver: Solver, data: PyTree) -> tuple[Array, Array]:
-    """The best coordinates from many starts, and their status."""
-    model, n = objective.model, objective.coordinates.size
-    if not n:
-        return jnp.zeros(0), jnp.int32(Status.CONVERGED)
-
-    least = solver.starts or solver.thorough_starts
-    size = min(least, ROUND)
-    n_cells = inputs.outline(model, objective.design).n_cells
-    width = lanes.lane_count(n_cells, n, jax.default_backend())
-    width = min(size, width, 16 if jax.default_backend() == "cpu" else size)
-    datasets, rows = jax.tree.map(lambda leaf: leaf[None], data), jnp.zeros(size, "int32")
-    known = own_end(objective, data)[None] if uses_fitter(model, objective.gof) else None
-
-    def solved(progress: Progress) -> Array:
-        return jnp.bool_(False) if known is None else stands(known, progress.best)[0]
-
-    def wants_more(progress: Progress) -> Array:
-        enough = (progress.starts[0] > 0) & solved(progress)
-        return progress.wants_more(least, bool(solver.starts))[0] & ~enough
-
-    def turn(state: _State) -> _State:
-        # Starts scout in rounds, then the best goes on if it must. As a loop, this compiles once.
-        progress, scouting = state.progress, jnp.isnan(state.restart[0])
-
-        def scouts() -> Array:
-            parent = lanes.parents(progress.best)[0]
-            numbers = progress.starts + jnp.arange(size, dtype="int32")
-            one = functools.partial(starts.propose, objective, data, 0, best=parent)
-            return lax.map(one, numbers) if n_cells > _LONG else jax.vmap(one)(numbers)
-
-        points = lax.cond(scouting, scouts, lambda: jnp.broadcast_to(state.restart, (size, n)))
-        count = jnp.minimum(size, least - progress.starts[0]) if solver.starts else size
-        count = jnp.where(scouting, count, 1)
-        steps = jnp.where(scouting, min(solver.scouting_steps, solver.max_steps), solver.max_steps)
-        ends = lanes.descend(objective, solver, datasets, rows, points, count, steps, width)
-        ends = jnp.where(jnp.arange(size)[:, None] < count, ends, ends[:1])
-        progress = progress.after(ends[None], (count * scouting).astype("int32"))
-
-        best, more = lanes.unpack(progress.best[0]), wants_more(progress)
-        go_on = scouting & ~more & lanes.unfinished(progress.best[0]) & ~solved(progress)
-        nowhere = jnp.full(n, jnp.nan)
-        lower, jumps = clean = Finding(nowhere, jnp.bool_(False))
-        if is_needed(objective.program, solver):
-            look = functools.partial(probe, objective, data, best.x, best.margin)
-            lower, jumps = lax.cond(more | go_on, lambda: clean, look)
-        beaten = ~jnp.isnan(lower[0])
-        again = beaten & (state.restarts < MOST_RESTARTS)
-        restart = jnp.where(go_on, best.x, jnp.where(again, lower, nowhere))
-        done = ~(more | go_on | again)
-        return _State(progress, restart, state.restarts + again, beaten | jumps, done)
-
-    no = jnp.bool_(False)
-    state = _State(Progress.at(lanes.unreached(1, n)), jnp.full(n, jnp.nan), jnp.int32(0), no, no)
-    state = lax.while_loop(lambda state: ~state.done, turn, state)
-    end = lanes.marked_rough(state.progress.best, state.rough)
-    best = lanes.unpack(
-        (end if known is None else jnp.where(solved(state.progress), known, end))[0]
-    )
-    return best.x, best.status.astype("int32")
+class Fits(NamedTuple):
+    gof: Numbers  # Less the problem's `baseline`.
+    status: Numbers
+    flags: Numbers
+    params: Params
 
 
-class _State(NamedTuple):
-    progress: Progress
-    restart: Array  # Where the next descent begins, or NaN for a round of scouts.
-    restarts: Array
-    rough: Array
-    done: Array
+class Outcome(NamedTuple):
+    fits: Fits
+    state: State
+    ends: Endpoint  # Of each descent in the last round, row by row.
+    pending: Array  # Whether any data set waits for the full solver.
+    extra: PyTree = None  # For a caller that compiles more than the search.
 
 
-def final_status(status: Any, value: Any, gof: Gof) -> Any:
-    """The status of a search whose best GOF is `value`, in NumPy or JAX."""
-    xp = value.__array_namespace__()
-    impossible = (value == xp.inf) & (gof != "rmsd")
-    lacking = xp.where(impossible, Status.IMPOSSIBLE, Status.INFEASIBLE)
-    return xp.where(xp.isfinite(value), status, lacking)
+class Shape(NamedTuple):
+    """What is static in a search: all that a compiled one is specific to, besides its problem."""
+
+    solver: Solver
+    light: bool  # Whether it holds the light solver.
+    full: bool
+    queue: int  # The most descents in one round.
+    backend: str
 
 
-def uses_fitter(model: Model, gof: Gof) -> bool:
-    return model.has_fitter and gof == "nll"
+def in_turns(
+    fn: Callable[..., Outcome], problem: Problem, *args: PyTree, state: State, shape: Shape
+) -> Outcome:
+    """`search`, or a function like it, compiled: with the full solver only once that is needed."""
+    run = compiled(fn, FAST_COMPILE | (ONE_THREAD if problem.n_cells <= _SHORT else {}))
+    if shape.light and not under_trace((problem, args)):
+        outcome = run(problem, *args, state, shape=shape._replace(full=False))
+        if not jax.device_get(outcome.pending):
+            return outcome
+        state, shape = outcome.state, shape._replace(light=False)
+    return run(problem, *args, state, shape=shape)
 
 
-def stands(own: Any, best: Any) -> Any:
-    """Whether each answer of the model's own fitter is valid, and the search has not beaten it."""
-    valid = lanes.unpack(own).status == Status.CONVERGED
-    return valid & ~lanes.is_beaten(own, best)
+def search(
+    problem: Problem,
+    sparsity: Sparsity | None,
+    policy: Policy,
+    rows: Rows,
+    state: State,
+    *,
+    shape: Shape,
+) -> Outcome:
+    """Take the search from `state` as far as the solvers in `shape` can.
 
-
-def own_end(objective: Objective, data: PyTree) -> Array:
-    """The answer of the model's own fitter, as the end of a descent.
-
-    It counts as converged if it is feasible and lies in the spaces.
+    Outside `Stage.SURVEY`, a fit depends only on the policy, its own data set and its own seed.
     """
+    job = _Search(Objective(problem), sparsity, policy, rows, shape)
+    ends = Endpoint.unreached(shape.queue, problem.size)
+    if not problem.size:
+        only = state.best._replace(status=jnp.zeros_like(state.visited))
+        state = state._replace(best=job.verified(only, job.wanted, jnp.bool_(False)))
+        return Outcome(job.fits(state), state, ends, jnp.bool_(False))
+    allowed = jnp.append(shape.full | (job.efforts.full == 0), False)
+    Carry = tuple[Array, Array, State, Endpoint]
+
+    def with_needs(state: State, ends: Endpoint) -> Carry:
+        needs = job.needs(state)
+        return jnp.where(allowed[needs], needs, DONE).min(), needs, state, ends
+
+    def turn(carry: Carry) -> Carry:
+        stage, needs, state, ends = carry
+        return with_needs(*job.run(stage, needs == stage, state, ends))
+
+    _, needs, state, ends = lax.while_loop(lambda c: c[0] < DONE, turn, with_needs(state, ends))
+    return Outcome(job.fits(state), state, ends, jnp.any(needs < DONE))
+
+
+class _Search:
+    def __init__(
+        self,
+        objective: Objective,
+        sparsity: Sparsity | None,
+        policy: Policy,
+        rows: Rows,
+        shape: Shape,
+    ) -> None:
+        self.objective, self.sparsity, self.policy, self.rows = objective, sparsity, policy, rows
+        self.shape, self.efforts = shape, Effort(*policy.efforts.T)
+        self.lanes = min(lane_count(objective, shape.backend), shape.queue)
+        self.probes = probe.is_needed(objective.program, shape.solver)
+        self.wanted = jnp.arange(len(rows.seeds)) < rows.real
+        # A rival can give negative counts, which the solvers' loss does not stop to look for.
+        self.unsupported = jnp.zeros_like(self.wanted)
+        if objective.cellwise and objective.gof == "nll":
+            blank = objective.problem.blank_distribution()
+            faulty = jax.vmap(lambda data: has_fault(blank.faults(data)) & ~jnp.isnan(data).any())
+            self.unsupported = faulty(rows.data)
+
+    def needs(self, state: State) -> Array:
+        on = (self.efforts.on > 0) & ((jnp.arange(DONE) != Stage.PROBE) | self.probes)
+        suspect = self.policy.probing & (state.best.flat | (not self.objective.program.continuous))
+        valid = self.wanted & ~self.unsupported & (state.best.status != Status.INVALID_DATA)
+        return jnp.where(valid, next_stage(state, self.rows, on, suspect), DONE)
+
+    def run(
+        self, stage: Array, chosen: Array, state: State, ends: Endpoint
+    ) -> tuple[State, Endpoint]:
+        """One stage, for the chosen data sets."""
+        effort, rows = Effort(*self.policy.efforts[stage]), self.rows
+        points, jumps = self.origins(effort.origin, chosen, state.best)
+        status = jnp.where(chosen & (stage == Stage.FITTER), Status.CONVERGED, Status.STALLED)
+        origin = Endpoint.unreached(*points.shape)
+        origin = origin._replace(x=points, refined=points, status=status.astype("int32"))
+        # A survey's best, or that of a pilot's earlier calls, is for the first starts to build on.
+        resumed = (stage == Stage.FIRST) & jnp.isfinite(state.best.loss) & (effort.building > 0)
+        # A survey covers the space between its data sets, so each has starts of its own.
+        places = jnp.arange(len(chosen), dtype="uint32")
+        tally, ends = search_rounds(
+            self.objective,
+            functools.partial(self.descend, effort, stage == Stage.FINISH),
+            effort,
+            self.policy.library,
+            rows.data,
+            jnp.where(stage == Stage.SURVEY, places, rows.seeds) + jnp.uint32(effort.seed),
+            chosen,
+            where_rows(resumed, state.best, origin),
+            (stage <= Stage.FIRST) & (self.efforts.on[Stage.SECOND] > 0),
+            ends,
+            self.lanes,
+        )
+        found = self.verified(tally.best, chosen, (effort.wary > 0) & (effort.full == 0))
+        new = after(self.objective, stage, state, tally._replace(best=found), jumps, rows.tolerance)
+        return where_rows(chosen, new, state), ends
+
+    def origins(self, origin: Array, chosen: Array, best: Endpoint) -> tuple[Array, Array]:
+        """The points that a stage begins from, and where a probe has met a jump."""
+        objective, data, guess = self.objective, self.rows.data, self.policy.guess
+        points = jnp.where(origin == Origin.GIVEN, self.rows.points, best.x)
+        jumps = jnp.zeros_like(chosen)
+        if guess is not None:
+            points = lax.cond(origin == Origin.GUESSED, lambda: guess(data), lambda: points)
+        if objective.model.has_fitter and objective.gof == "nll":
+            answer, asked = functools.partial(_own_answer, objective), origin == Origin.FITTED
+            answers = map_chosen(jax.vmap(answer), chosen & asked, self.lanes, data)
+            points = jnp.where(asked, answers, points)
+        if self.probes:
+            asked = origin == Origin.PROBED
+            lower, jumps = probe.probe(objective, chosen & asked, self.lanes, data, best)
+            points = jnp.where(asked, lower, points)
+        return points, jumps
+
+    def descend(
+        self, effort: Effort, to_the_end: Array, rows: Array, points: Array, count: Array
+    ) -> Endpoint:
+        solver, tasks = self.shape.solver, (self.rows.data, rows, points, count)
+
+        def light() -> Endpoint:
+            rule = interior.InteriorNewton(solver.tolerance, self.sparsity, effort.on_logits > 0)
+            steps = jnp.minimum(effort.steps, min(interior.MAX_STEPS, solver.max_steps))
+            return descend(self.objective, rule, *tasks, steps, self.lanes)
+
+        def full() -> Endpoint:
+            scouting = min(solver.scouting_steps, solver.max_steps)
+            steps = jnp.minimum(effort.steps, jnp.where(to_the_end, solver.max_steps, scouting))
+            lanes = lane_count(self.objective, self.shape.backend, light=False)
+            most = max(_FEWEST_LANES, self.shape.queue // 8)
+            return descend(self.objective, solver, *tasks, steps, min(lanes, most))
+
+        if self.shape.light and self.shape.full:
+            return lax.cond(effort.full > 0, full, light)
+        return full() if self.shape.full else light()
+
+    def verified(self, ends: Endpoint, chosen: Array, wary: Array) -> Endpoint:
+        """`ends`, moved to their refined points unless those are worse."""
+
+        def evaluate(x: Array, data: PyTree) -> tuple[Array, Array]:
+            x, data = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (x, data))
+            losses, none = self.objective.losses(x, data), jnp.zeros(x.shape[1])
+            if not self.shape.light:
+                return losses, none
+            return losses, lax.cond(wary, lambda: self.objective.noise(x, data), lambda: none)
+
+        loss, noise = map_chosen(evaluate, chosen, self.lanes, ends.refined, self.rows.data)
+        moved = (loss <= ends.loss + ends.margin) | jnp.isnan(ends.loss)
+        x, noise = where_rows(moved, ends.refined, ends.x), jnp.where(moved, 2 * noise, 0)
+        loss, tested = jnp.where(moved, loss, ends.loss), ends.converged & (ends.steps > 0)
+        # The light solver does not look for cancellation, by which it may have seemed to gain.
+        status = jnp.where(tested, passing_status(self.objective.gof, noise), ends.status)
+        status = jnp.where(tested & (noise > _MOST_NOISE * ends.margin), Status.STALLED, status)
+        status = jnp.where(jnp.isfinite(loss), status, Status.INFEASIBLE).astype("int32")
+        # A fitter's answer has had no test, and so has no margin yet.
+        untested = ends.converged & ~tested & jnp.isfinite(loss)
+        rounding = jnp.where(untested, 4 * epsilon() * jnp.abs(loss), noise)
+        margin = ends.margin + margin_of(self.shape.solver.tolerance, untested, rounding)
+        return Endpoint(x, x, loss, margin, status, ends.steps, ends.flat)
+
+    def fits(self, state: State) -> Fits:
+        best, coordinates = state.best, self.objective.coordinates
+        impossible = self.unsupported | (best.loss == jnp.inf) & (self.objective.gof != "rmsd")
+        status = jnp.where(state.short_of_digits & best.unfinished, Status.ROUNDING, best.status)
+        status = jnp.where(impossible, Status.IMPOSSIBLE, status).astype("uint8")
+        gof = jnp.where(impossible, jnp.inf, self.objective.as_gof(best.loss))
+        x = where_rows(impossible & (best.steps > 0), jnp.nan, best.x)  # Given points stand.
+        missed = gof < state.unaudited - self.rows.tolerance
+        missed |= (status == Status.ROUGH) & ~jnp.isnan(state.unaudited)
+        flags = missed * Flag.MISSED + jax.vmap(coordinates.on_bound)(x) * Flag.ON_BOUND
+        params = jax.vmap(coordinates.decode)(x)
+        return Fits(gof, status, (state.flags + flags).astype("uint8"), params)
+
+
+def _own_answer(objective: Objective, data: PyTree) -> Array:
+    """The coordinates of the model's own fitter's answer, or NaN if it is outside the spaces."""
     answer = objective.model.start_for(objective.design, data)
     x = objective.coordinates.encode(answer)
-    loss = objective.loss(x, data)
-    valid = jnp.isfinite(loss)
+    inside = jnp.bool_(True)
     for name, nearest in objective.coordinates.decode(x).items():
-        valid &= jnp.all(jnp.abs(nearest - answer[name]) <= 100 * epsilon() * jnp.abs(nearest))
-    status = jnp.where(valid, Status.CONVERGED, Status.STALLED)
-    margin = resolution(1e-9) + 16 * epsilon() * jnp.abs(loss)
-    return jnp.concatenate([x, jnp.stack([loss, margin, status, 0], dtype=x.dtype)])
+        inside &= jnp.all(jnp.abs(nearest - answer[name]) <= _ULPS * epsilon() * jnp.abs(nearest))
+    return jnp.where(inside, x, jnp.nan)

@@ -11,7 +11,7 @@ from pbcm_jax.core.arrays import PyTree, as_float
 from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.integration.proposal import product
-from pbcm_jax.core.integration.target import Target, batch_size, is_built_in, is_feasible
+from pbcm_jax.core.integration.target import Target, batch_size, is_feasible
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 
@@ -33,17 +33,17 @@ class Volume(Target):
     """
 
     _leaves = ("model", "design")
-    _static = ("stamp", "simulations", "padded", "count", "width")
+    _static = ("simulations", "padded", "count", "width")
 
     def __init__(
-        self, model: Model, design: PyTree, stamp: str, *, padded: bool = False, effort: int = 1
+        self, model: Model, design: PyTree, *, padded: bool = False, effort: int = 1
     ) -> None:
-        self.model, self.design, self.stamp, self.padded = model, design, stamp, padded
-        exact = is_built_in(model, design)
+        self.model, self.design, self.padded = model, design, padded
+        outline = inputs.outline(model, design)
+        exact = outline.built_in
         self.simulations = 0 if exact else effort * max(64, 8 * model.n_params)
         self.count = 2048 if exact or model.n_params > 8 else 512
-        cells = inputs.outline(model, design).n_cells
-        self.width = cells * model.n_params * max(self.simulations, 1)
+        self.width = outline.n_cells * model.n_params * max(self.simulations, 1)
 
     def root(self, logits: Array, key: Array) -> tuple[Array, Array]:
         """R with one row per logit, such that the information is R R', and feasibility."""
@@ -104,7 +104,7 @@ class Volume(Target):
         return jnp.where(feasible, jnp.log(heights).sum(), -jnp.inf), health
 
 
-@compiled()
+@compiled
 def roots_at(volume: Volume, z: Array, key: Array) -> tuple[Array, Array, Array]:
     """For each row of `z`: the nearest resolved logits, `Volume.root` there, and feasibility."""
 

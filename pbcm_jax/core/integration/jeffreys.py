@@ -16,7 +16,7 @@ from pbcm_jax.core.integration import smc
 from pbcm_jax.core.integration.information import DEEPEST, Volume, roots_at
 from pbcm_jax.core.integration.smc import SMCState
 from pbcm_jax.core.integration.target import evaluate, first_points
-from pbcm_jax.core.model import inputs
+from pbcm_jax.core.keys import as_key
 from pbcm_jax.core.model.model import Params
 
 _MOST_SHORTFALL = 0.1  # In nats: how much volume more simulations may uncover.
@@ -51,7 +51,7 @@ def _remembered(request: _Request) -> Survey:
 
 
 def _survey(volume: Volume) -> Survey:
-    key, name = inputs.as_key(0), volume.model.name
+    key, name = as_key(0), volume.model.name
     subject = "NML" if volume.padded else "Jeffreys' prior or FIA"
     usable: Any = True
 
@@ -78,7 +78,7 @@ def _survey(volume: Volume) -> Survey:
 
 def finer(volume: Volume) -> Volume:
     """The same volume from many more simulations, which shows what the usual number misses."""
-    return Volume(volume.model, volume.design, volume.stamp, effort=16)
+    return Volume(volume.model, volume.design, effort=16)
 
 
 _NOT_SMOOTH = (
@@ -138,7 +138,7 @@ def _singular(volume: Volume, z: Array, key: Array) -> str:
     )
 
 
-@compiled()
+@compiled
 def _tails(volume: Volume, z: Array) -> tuple[Array, Array]:
     """The unresolved share, and for each end of each logit whether the volume fails to thin out."""
     transform = volume.transform

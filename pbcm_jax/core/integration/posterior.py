@@ -36,7 +36,7 @@ class Posterior(Target):
     """
 
     _leaves = ("model", "design", "data", "volume", "best", "anchored")
-    _static = ("stamp", "count", "width")
+    _static = ("count", "width")
 
     def __init__(
         self,
@@ -44,12 +44,11 @@ class Posterior(Target):
         design: PyTree,
         data: PyTree,
         volume: Volume | None,
-        stamp: str,
         best: Params,
         anchored: float,
     ) -> None:
         self.model, self.design, self.data, self.volume = model, design, data, volume
-        self.stamp, self.best, self.anchored = stamp, best, as_float(anchored)
+        self.best, self.anchored = best, as_float(anchored)
         self.count = volume.count if volume else 2048
         self.width = volume.width if volume else inputs.outline(model, design).n_cells
 
@@ -86,7 +85,7 @@ def _params_at(volume: Volume, z: Array) -> Params:
     return transform.params(transform.within(transform.logits(z)[0]))
 
 
-@compiled()
+@compiled
 def simulate_at(volume: Volume, z: Array, key: Array) -> PyTree:
     """One data set for each row of `z`."""
 
@@ -96,7 +95,7 @@ def simulate_at(volume: Volume, z: Array, key: Array) -> PyTree:
     return jax.vmap(one)(z, jax.random.split(key, len(z)))
 
 
-@compiled()
+@compiled
 def log_marginals(
     volume: Volume, wide: Proposal, sources: Particles, data: PyTree, fits: Params, key: Array
 ) -> Array:

@@ -21,6 +21,7 @@ _FORGOTTEN = 0.1  # A chain is long enough when its end correlates less than thi
 _MOST_STAGES = 300
 _MOST_REDRAWS = 200
 _FINAL_STAGES = 2  # Those at the target itself.
+_ACCEPTANCE = 0.25  # Near the best rate for a random walk.
 _LEAPS = 0.25  # The share of steps that ignore where the chain is.
 
 
@@ -247,7 +248,7 @@ def _adapt(
     stuck = as_float(jnp.all(particles.normals == start, axis=1)).mean()
     before, after = (jax.nn.standardize(x, axis=0) for x in (start, particles.normals))
     memory = jnp.maximum((before * after).mean(axis=0).max(), 10 * stuck)
-    step_size = jnp.minimum(pool.step_size * jnp.exp(2 * (acceptance - 0.25)), 1)
+    step_size = jnp.minimum(pool.step_size * jnp.exp(2 * (acceptance - _ACCEPTANCE)), 1)
     last, size = pool.final_stages == _FINAL_STAGES, start.shape[1]
     going = jnp.where(
         last,

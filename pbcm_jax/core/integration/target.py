@@ -11,7 +11,6 @@ from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.integration.unconstrained import Unconstrained
-from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.tree import Node
 
@@ -47,16 +46,12 @@ def is_feasible(key: Array, distribution: Any) -> Array:
     return jnp.isfinite(jnp.sum(distribution.log_prob(distribution.sample(key))))
 
 
-def is_built_in(model: Model, design: PyTree) -> bool:
-    return issubclass(inputs.outline(model, design).kind, Distribution)
-
-
 def batch_size(width: int) -> int:
     """How many evaluations of this width stay in a processor's cache. A power of two."""
     return min(256, 2 ** (max(2**15 // width, 4).bit_length() - 1))
 
 
-@compiled()
+@compiled
 def evaluate(target: Target, z: Array, key: Array) -> tuple[Array, Array, Any]:
     """For each row: the log densities of the target and of the reference, and the by-product."""
 
@@ -67,7 +62,7 @@ def evaluate(target: Target, z: Array, key: Array) -> tuple[Array, Array, Any]:
     return lax.map(one, (z, jax.random.split(key, len(z))), batch_size=batch_size(target.width))
 
 
-@compiled()
+@compiled
 def first_points(target: Target, key: Array, attempt: Array) -> tuple[Array, Array]:
     """Points from the reference distribution, and a key to evaluate them with."""
     keys = jax.random.split(jax.random.fold_in(key, attempt), target.count + 1)

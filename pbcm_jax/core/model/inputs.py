@@ -15,21 +15,22 @@ from pbcm_jax.core.arrays import (
     as_float,
     float_dtype,
     is_traced,
-    is_whole,
 )
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.limits import check_size
 from pbcm_jax.core.model.model import Model, Params
 
-# Which entries are impossible, by the path to an array of the data and by cause.
-Faults = dict[tuple[str, str], Any]
-
 
 class Outline(NamedTuple):
     """What a model returns, found without computing anything."""
 
-    kind: type
+    kind: type[Any]
     data: PyTree  # The shapes and types of one data set.
+    methods: set[str]
+
+    @property
+    def built_in(self) -> bool:
+        return issubclass(self.kind, Distribution)
 
     @property
     def n_cells(self) -> int:
@@ -41,11 +42,12 @@ def blank_params(model: Model) -> Params:
 
 
 def outline(model: Model, design: PyTree) -> Outline:
-    kinds = []
+    kinds, methods = [], {"sample", "log_prob"}
 
     def shapes(params: Params, design: PyTree) -> PyTree:
         distribution = model.distribution(params, design)
         kinds.append(type(distribution))
+        methods.update(name for name in ("faults", "n_trials") if hasattr(distribution, name))
         if isinstance(distribution, Distribution):
             return jnp.zeros(distribution.data_shape)
         sample = distribution.sample(jax.random.key(0))
@@ -53,15 +55,14 @@ def outline(model: Model, design: PyTree) -> Outline:
         return jax.tree.map(as_float, sample) if hasattr(distribution, "faults") else sample
 
     data = jax.eval_shape(shapes, blank_params(model), design)
-    return Outline(kinds[0], data)
+    return Outline(kinds[0], data, methods)
 
 
 def require_fixed_trials(model: Model, design: PyTree) -> None:
     """The solvers take a count distribution's n as given, so it may not follow the parameters."""
 
     def trials(params: Params, design: PyTree) -> Array | None:
-        distribution = model.distribution(params, design)
-        return getattr(distribution, "n", None) if isinstance(distribution, Distribution) else None
+        return getattr(model.distribution(params, design), "n", None)
 
     params = jax.tree.map(lambda value: value[None], blank_params(model))
     try:
@@ -93,27 +94,6 @@ def as_models(models: Any, least: int = 2) -> list[Model]:
     return list(models)
 
 
-def as_key(key: Any) -> Array:
-    """A typed JAX key, from a key of either style or an integer seed."""
-    if is_whole(key, -(2**63)) and key < 2**64:
-        # Unlike `random.key`, this keeps the high bits of a seed in float32 mode too.
-        words: Any = np.array(divmod(int(key) % 2**64, 2**32), "uint32")
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
-    dtype, shape = getattr(key, "dtype", np.dtype(object)), getattr(key, "shape", None)
-    if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
-        return key
-    if dtype == np.uint32 and shape == (2,):
-        return jax.random.wrap_key_data(key, impl="threefry2x32")
-    if dtype == np.uint32 and shape == (4,):
-        default = jax.default_prng_impl.value
-        return jax.random.wrap_key_data(key, impl=default if "rbg" in default else "rbg")
-    if isinstance(key, jax.Array) and jnp.issubdtype(dtype, np.integer) and shape == ():
-        return jax.random.key(key)
-    raise TypeError(
-        f"key must be one JAX key or a whole number, not {key!r}. It is the first argument."
-    )
-
-
 def as_gof(gof: Any) -> Any:
     if not (callable(gof) or (isinstance(gof, str) and gof in ("nll", "rmsd"))):
         raise ValueError(
@@ -143,13 +123,16 @@ def as_design(design: PyTree, models: Sequence[Model]) -> PyTree:
             return False
         return True
 
-    design = with_floats(integers if accepted(integers) else [i for i in integers if accepted([i])])
-    for model in models:
-        cells = outline(model, design).n_cells  # Whatever is still wrong is the model's own error.
-        check_size(model.name, model.n_params, cells)
-        require_fixed_trials(model, design)
+    whole = not integers or accepted(integers)
+    design = with_floats(integers if whole else [i for i in integers if accepted([i])])
+    outlines = [outline(model, design) for model in models]  # Any error is now the model's own.
+    for model, found in zip(models, outlines, strict=True):
+        check_size(model.name, model.n_params, found.n_cells)
+        if found.built_in:
+            require_fixed_trials(model, design)
         if model.check and not is_traced(design):
             model.check(model, jax.device_get(design))
+    _require_same_data(models, [found.data for found in outlines])
     return design
 
 
@@ -209,33 +192,10 @@ def _shapes(tree: PyTree) -> str:
     return str(jax.tree.map(lambda leaf: list(leaf.shape), tree))
 
 
-def data_faults(distribution: Any, data: PyTree, *, whole: bool) -> Faults:
-    """Where one data set is impossible.
-
-    Without `whole`, counts may be fractions, as differentiating with respect to them needs,
-    unless they all look like proportions.
-    """
-    if not hasattr(distribution, "faults"):
-        return {}
-    faults = distribution.faults(data)
-    if getattr(distribution, "walls", ()):
-        fraction = jnp.abs(data - jnp.round(data)) > 1e-6 * jnp.maximum(data, 1)
-        cause = "is not a whole number, as counts must be; multiply proportions by n"
-        faults[cause] = fraction & (whole | jnp.all(data <= 1))
-    return {key if isinstance(key, tuple) else ("", key): bad for key, bad in faults.items()}
-
-
-def refuse_faults(faults: Faults, data: PyTree, name: str) -> None:
-    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(data)}
-    order = sorted(faults, key=lambda key: ("missing" not in key[1], "response" not in key[0], key))
-    for path, cause in order:
-        if np.any(faults[path, cause]):
-            index = tuple(np.argwhere(faults[path, cause])[0].tolist())
-            place = name + path + "".join(f"[{i}]" for i in index)
-            value = np.asarray(leaves[path], float)[index].round(6).tolist()
-            remedy = (
-                "for a missed trial, give Sequential a mask that is False there"
-                if path
-                else "for a cell of counts with no trials, give 0 out of n = 0"
+def _require_same_data(models: Sequence[Model], shapes: Sequence[PyTree]) -> None:
+    for model, shape in zip(models, map(_shapes, shapes), strict=True):
+        if shape != (first := _shapes(shapes[0])):
+            raise ValueError(
+                f"models must describe the same data, but {models[0].name!r} predicts shape "
+                f"{first} and {model.name!r} predicts {shape}. Give each one value per cell."
             )
-            raise ValueError(f"{place} is {value}, which {cause}. Correct it or, {remedy}.")

@@ -1,5 +1,6 @@
 """A model: one pure function, and the spaces of its parameters."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,8 +52,8 @@ class Model(Node):
             Unlike `fn`, it sees plain NumPy values. It is skipped for a traced design.
     """
 
-    _leaves = ("_spaces", "_start_values")
-    _static = ("_fn", "_names", "name", "_start_fn", "has_fitter", "check")
+    _leaves = ("_spaces", "_start_values", "_fn", "_start_fn")
+    _static = ("_names", "name", "has_fitter", "check")
 
     def __init__(
         self,
@@ -87,9 +88,10 @@ class Model(Node):
         self.has_fitter, start = fitter is not None, fitter or start
         if check is not None and not callable(check):
             raise TypeError(f"check must be a function (model, design), not {check!r}.")
-        self._fn, self.check = Static(fn), check
+        self._fn: Static | Node = Static(fn)
+        self.check = check
         self._names, self._spaces = tuple(params), tuple(params.values())
-        self._start_fn = Static(start if callable(start) else None)
+        self._start_fn: Static | Node = Static(start if callable(start) else None)
         self._start_values = (
             {} if start is None or callable(start) else self.checked(start, "start", partial=True)
         )
@@ -99,7 +101,7 @@ class Model(Node):
 
     @property
     def fn(self) -> Callable[[Params, PyTree], Any]:
-        return self._fn.value
+        return _unwrapped(self._fn)
 
     @property
     def params(self) -> dict[str, Space]:
@@ -107,7 +109,7 @@ class Model(Node):
 
     @property
     def start(self) -> Start:
-        return self._start_fn.value or self._start_values
+        return _unwrapped(self._start_fn) or self._start_values
 
     @property
     def n_params(self) -> int:
@@ -128,6 +130,12 @@ class Model(Node):
             fixed = {name for name, space in self.params.items() if not space.n_free}
             start = {name: value for name, value in start.items() if name not in fixed}
         return Model(self.fn, self.params, name=self.name, start=start, check=self.check)
+
+    def with_code(self, fn: Static | Node, start: Static | Node | None = None) -> "Model":
+        """This model with other functions in place of its own, and no `check`."""
+        model = copy.copy(self)
+        model._fn, model._start_fn, model.check = fn, start or self._start_fn, None
+        return model
 
     def start_for(self, design: PyTree, data: PyTree) -> Params:
         """The start values that the model gives for this data set, which may be none."""
@@ -170,8 +178,11 @@ class Model(Node):
 
     def distribution(self, params: Params, design: PyTree) -> Any:
         """`fn(params, design)`, with the usual mistakes in a model function explained."""
+        params = {name: as_float(params[name]) for name in self._names}
+        if not isinstance(self._fn, Static):
+            return self.fn(params, design)
         try:
-            result = self.fn({name: as_float(params[name]) for name in self._names}, design)
+            result = self.fn(params, design)
         except KeyError as error:
             keys = list(design) if isinstance(design, Mapping) else []
             raise ValueError(
@@ -187,6 +198,10 @@ class Model(Node):
                 "Wrap its predictions, as in `return pbcm.Binomial(n, p)`."
             )
         return adapted(result)
+
+
+def _unwrapped(code: Static | Node) -> Any:
+    return code.value if isinstance(code, Static) else code
 
 
 def _checked_value(value: Any, space: Space, label: str, inside: bool) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from pbcm_jax.analysis.records import participants, storage
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.core.closure import digest
-from pbcm_jax.run.engine.pilot import Hints
+from pbcm_jax.core.fitting.plan import Hints
 
 Folder = str | os.PathLike[str]
 

@@ -8,11 +8,9 @@ import collections
 import contextlib
 import functools
 import itertools
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
@@ -20,9 +18,10 @@ import psutil
 from jax.experimental import multihost_utils
 
 from pbcm_jax.core.arrays import PyTree, is_whole
-from pbcm_jax.core.compiling import with_standard_rules
-from pbcm_jax.run.engine.blocks import padded, rows_of
+from pbcm_jax.core.compiling import public
+from pbcm_jax.core.rows import padded, rows_of
 
+Devices = int | Sequence[Any] | None  # `jax.Device` is no type that a checker can read.
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 Arguments = ParamSpec("Arguments")
@@ -44,22 +43,25 @@ _INHERITED = (
 class Workers:
     """The devices that a call may use: a list, a number of them, or None for all."""
 
-    def __init__(self, devices: Any = None) -> None:
+    def __init__(self, devices: Devices = None) -> None:
         chosen = _chosen(devices)
         self.devices = [d for d in chosen if d.process_index == jax.process_index()]
         hosts = {device.process_index for device in chosen}
         if not self.devices or len(hosts) not in (1, jax.process_count()):
             raise ValueError("devices must be this host's own, or include some from every host.")
         self.hosts = len(hosts)
-        self.backend = self.devices[0].platform
-        # A second thread per device keeps it busy while the host handles results.
-        self.threads = 2 * len(self.devices)
+        cores = len(self.devices)
         if self.backend == "cpu":
             process = psutil.Process()
             pinned = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
-            self.threads = 2 * (len(pinned) if pinned else psutil.cpu_count() or 1)
+            cores = len(pinned) if pinned else psutil.cpu_count() or 1
+        self.threads = 2 * cores  # A second keeps a device busy while the host handles results.
         kind = self.devices[0].device_kind
         self.description = kind if len(chosen) == 1 else f"{len(chosen)} x {kind}"
+
+    @property
+    def backend(self) -> str:
+        return self.devices[0].platform
 
     @functools.cached_property
     def least_threads(self) -> int:
@@ -127,10 +129,10 @@ def on_its_devices(verb: Callable[Arguments, Answer]) -> Callable[Arguments, Ans
     def placed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
         if (devices := kwargs.get("devices")) is None:
             return verb(*args, **kwargs)
-        with jax.default_device(Workers(devices).devices[0]):
+        with jax.default_device(Workers(cast(Devices, devices)).devices[0]):
             return verb(*args, **kwargs)
 
-    return with_standard_rules(placed)
+    return public(placed)
 
 
 def _chosen(devices: Any) -> list[Any]:
@@ -147,13 +149,3 @@ def _chosen(devices: Any) -> list[Any]:
         f"devices must be a list from jax.devices(), or a number from 1 to {jax.device_count()}, "
         f"not {devices!r}."
     )
-
-
-def progress_bar(total: int, unit: str, show: bool) -> Any:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "IProgress")  # Without widgets, the text bar serves.
-        from tqdm.auto import tqdm
-
-    # None keeps it out of logs and pipes. A notebook's stream is no terminal either.
-    hidden = True if not show else False if "ipykernel" in sys.modules else None
-    return tqdm(total=total, unit=f" {unit}", unit_scale=True, leave=False, disable=hidden)

@@ -1,63 +1,100 @@
-"""One model's compiled kernels, driven from NumPy over any number of data sets."""
+"""One model's search, driven from the host over any number of data sets."""
 
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from pbcm_jax.core.arrays import PyTree, float_dtype
-from pbcm_jax.core.fitting import descend as lanes
-from pbcm_jax.core.fitting.fit import fit_stamp, static_gof
-from pbcm_jax.core.fitting.objective import Gof, Objective, is_cellwise
-from pbcm_jax.core.fitting.probe import Finding, is_needed
-from pbcm_jax.core.fitting.search import uses_fitter
-from pbcm_jax.core.fitting.solvers import interior as sprint
+from pbcm_jax.core.arrays import Numbers, PyTree, float_dtype
+from pbcm_jax.core.compiling import FAST_CODE, ONE_THREAD, compiled
+from pbcm_jax.core.distributions.base import Distribution
+from pbcm_jax.core.distributions.faults import Faults, data_faults, refuse_faults
+from pbcm_jax.core.fitting import plan
+from pbcm_jax.core.fitting.endpoint import Endpoint
+from pbcm_jax.core.fitting.fit import as_solver
+from pbcm_jax.core.fitting.plan import Effort, Origin, Policy, Stage
+from pbcm_jax.core.fitting.problem import Gof, Problem
+from pbcm_jax.core.fitting.search import Fits, Outcome, Shape, in_turns, search
+from pbcm_jax.core.fitting.solvers import interior
 from pbcm_jax.core.fitting.solvers.base import Solver
-from pbcm_jax.core.fitting.solvers.interior import InteriorNewton
-from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
-from pbcm_jax.core.fitting.sparsity import compress
-from pbcm_jax.core.fitting.starts import Library
+from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
+from pbcm_jax.core.fitting.stages import Rows, State
+from pbcm_jax.core.fitting.starts import Guess, Library, features
 from pbcm_jax.core.model import inputs
-from pbcm_jax.core.model.model import Model
-from pbcm_jax.outcome import Status
-from pbcm_jax.run.engine import kernels
-from pbcm_jax.run.engine.blocks import block_size, in_blocks, length, padded, rows_of, stacked
-from pbcm_jax.run.engine.kernels import Recipe, Score
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.rows import (
+    block_size,
+    download,
+    in_blocks,
+    length,
+    map_rows,
+    rows_of,
+    stacked,
+    upload,
+)
 
-_SURVEYED = 8  # Points at which the Jacobian's pattern is read.
-_LANES_PER_START, _LANES_PER_PROBE = 16, 64  # About how many points each scores at once.
+_NO_DESCENT = Effort(origin=Origin.GIVEN, wary=False)
+_PARTS = 32  # Of a block, which are scored one at a time.
+
+
+class Fitted(NamedTuple):
+    gof: np.ndarray
+    status: np.ndarray
+    flags: np.ndarray
+    params: Params
+    x: np.ndarray  # Their coordinates.
+    baseline: np.ndarray  # The part of the GOF that no parameter changes.
+
+
+def fitters_for(
+    models: Sequence[Model],
+    design: PyTree,
+    gof: Gof,
+    solver: Solver | None,
+    backend: str,
+    share: int = 1,
+) -> list["Fitter"]:
+    """They take blocks of one size, so that one model's data sets can go to all."""
+    gof, solver, design = inputs.as_gof(gof), as_solver(solver), inputs.as_design(design, models)
+    problems = [Problem(model, design, gof) for model in models]
+    block = block_size(max(max(p.n_cells, 8 * p.size) for p in problems), backend, share)
+    return [
+        Fitter(*pair, gof, solver, block, backend) for pair in zip(models, problems, strict=True)
+    ]
 
 
 class Fitter:
-    """Fits one model under one design. Data have a leading axis of data sets.
-
-    Descents are described by *ends*, the rows that `lanes.unpack` reads.
-    """
+    """Fits one model under one design. Data have a leading axis of data sets."""
 
     def __init__(
-        self, model: Model, design: PyTree, gof: Gof, solver: Solver, backend: str
+        self, model: Model, problem: Problem, gof: Gof, solver: Solver, block: int, backend: str
     ) -> None:
-        self.model, self.design, self.gof, self.solver = model, design, gof, solver
-        self.outline, self.backend = inputs.outline(model, design), backend
-        self.recipe = Recipe(static_gof(gof), fit_stamp(model, design, self.outline.data, gof))
-        self.size = sum(space.n_coordinates for space in model.params.values())
-        self.block = block_size(max(self.outline.n_cells, self.size), backend)
-        self.lanes = min(
-            self.block // 8, lanes.lane_count(self.outline.n_cells, self.size, backend)
+        if not callable(model.start):
+            model.start_for(None, None)  # An infinite range without one is refused before any work.
+        self.model, self.gof, self.solver, self.size = model, gof, solver, problem.size
+        self.block, self.backend = block, backend
+        self.light, self.solves_itself = (
+            interior.applies(problem, solver),
+            model.has_fitter and gof == "nll",
         )
-        self.capacity = self.block  # Descents per call.
-        self.solves_itself = uses_fitter(model, gof)
-        self.reverse_only, self.needs_probes = _traits(model, design, gof, solver)
-        self.sprint: InteriorNewton | None = None
-        self._describe()
+        self.no_library = jax.device_put(Library.of(np.zeros((0, self.size))))
+        one = jax.tree.map(lambda like: np.zeros((1, *like.shape)), problem.shapes)
+        weights = np.zeros((features(one, np).shape[1], self.size), float_dtype())
+        self.no_guess = jax.device_put(Guess(weights, weights[0], weights[0]))
+        self.layout = object()  # Shared by its copies for other designs.
+        self._fresh = jax.device_put(State.fresh(block, self.size))
+        self._adopt(problem)
 
-    def _describe(self) -> None:
+    def _adopt(self, problem: Problem) -> None:
+        self.design, self.problem = problem.design, jax.device_put(problem)
         # A built-in distribution at no particular parameters, for what depends on n alone.
-        self.blank, trials = jax.device_get(kernels.describe(self.model, self.design, self.recipe))
-        self.n_trials = float(self.outline.n_cells if trials is None else trials)
+        self._blank, trials = _describe(self.problem)
+        self.blank = jax.device_get(self._blank)
+        self.n_trials = float(problem.n_cells if trials is None else trials)
         n = np.ravel(getattr(self.blank, "n", 0))
         if np.any(odd := ~(n >= 0) | (n != np.round(n))):
             raise ValueError(
@@ -68,181 +105,172 @@ class Fitter:
     def under(self, design: PyTree) -> "Fitter":
         """This fitter for another design of the same shapes, without tracing anything."""
         other = copy.copy(self)
-        # Each of many designs brings few data sets, and padding those is much of their cost.
-        other.design, other.capacity = design, max(self.block // 8, self.lanes)
-        other._describe()
+        other._adopt(self.problem.replace(design=design))
         return other
 
-    def prepare(self, data: PyTree) -> None:
-        prepare_all([self], [data])
+    def by_rmsd(self) -> "Fitter":
+        problem = Problem(self.model, self.design, "rmsd")
+        return Fitter(self.model, problem, "rmsd", self.solver, self.block, self.backend)
 
-    @property
-    def lean_forms(self) -> list[InteriorNewton]:
-        """The lean solver on observed and on expected curvature, if it applies."""
-        lean = self.sprint
-        return [lean._replace(use_information=choice) for choice in (False, True)] if lean else []
+    @functools.cached_property
+    def sparsity(self) -> Sparsity | None:
+        return jax.device_put(compress(reach_of(self.problem) if self.light else None))
 
-    def survey(self, data: PyTree) -> np.ndarray | None:
-        """If the lean solver applies, which coordinates reach which cells."""
-        if not (
-            isinstance(self.solver, ProjectedNewton)
-            and is_cellwise(self.outline.kind, self.gof)
-            and all(space.bounded for space in self.model.params.values())
-            and self.size > 0
-            and not self.reverse_only
-        ):
-            return None
-        points = self.starts(rows_of(data, slice(1)), np.zeros(1, int), 0, _SURVEYED)[0]
-        return np.asarray(kernels.reach(self.model, self.design, points, self.recipe))
-
-    def _typed(self, data: PyTree) -> PyTree:
-        """Another model's samples, in the types of this one's."""
-
-        def convert(values: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
-            converted = np.asarray(values, like.dtype)
-            if converted.dtype.kind != "f" and np.any(converted != values):
-                raise ValueError(
-                    f"models must describe the same data, but {self.model.name!r} takes values of "
-                    f"type {like.dtype}, and a rival simulates {values[converted != values][0]}."
-                )
-            return converted
-
-        return jax.tree.map(convert, data, self.outline.data)
-
-    def _run(self, kernel: Callable[..., PyTree], size: int, data: PyTree, *columns: Any) -> PyTree:
-        """A kernel's answer to each task, `size` a call. Arrays begin (data sets, tasks)."""
-        n, count = columns[0].shape[:2]
-        data, flat = self._typed(data), [a.reshape(n * count, *a.shape[2:]) for a in columns]
-        parts = []
-        for first in range(0, n * count, size):
-            rows = np.arange(first, min(first + size, n * count), dtype="int32") // count
-            some = rows_of(data, slice(rows[0], rows[-1] + 1))
-            own = rows_of(flat, slice(first, first + size))
-            some, owners, own = padded((some, rows - rows[0], own), size)
-            tasks = kernels.Tasks(some, owners, own, np.int32(len(rows)))
-            answers = kernel(self.model, self.design, tasks, recipe=self.recipe)
-            parts.append(rows_of(jax.tree.map(np.asarray, answers), slice(len(rows))))
-        return jax.tree.map(lambda a: a.reshape(n, count, *a.shape[1:]), stacked(parts))
-
-    def starts(
+    def only(
         self,
-        data: PyTree,
-        seeds: np.ndarray,
-        first: int,
-        count: int,
+        stage: Stage,
+        effort: Effort,
         library: Library | None = None,
-        best: np.ndarray | None = None,
+        guess: Guess | None = None,
+    ) -> Policy:
+        """A policy of one stage, which shares the compiled code of the others."""
+        return Policy.of({stage: effort}, library or self.no_library, guess or self.no_guess, True)
+
+    def rows(
+        self, data: PyTree, seeds: np.ndarray, audited: Numbers = False, tolerance: float = 0
+    ) -> Rows:
+        """What goes with a block of data sets on the device. Only the real ones have `seeds`."""
+        numbers, checked = upload(
+            (seeds.astype("uint32"), np.broadcast_to(audited, len(seeds))), self.block
+        )
+        count, least = jax.device_put((np.int32(len(seeds)), np.asarray(tolerance, float_dtype())))
+        return Rows(data, numbers, checked, None, count, least)
+
+    def search(self, policy: Policy, rows: Rows, best: Endpoint | None = None) -> Outcome:
+        """The search for a block that is on the device, from any `best` so far."""
+        data = jax.tree.map(self._typed, rows.data, self.problem.shapes)
+        rows = rows._replace(
+            data=data, points=self._fresh.best.x if rows.points is None else rows.points
+        )
+        state = self._fresh._replace(best=best or self._fresh.best)
+        shape = Shape(self.solver, self.light, True, self.block, self.backend)
+        return in_turns(search, self.problem, self.sparsity, policy, rows, state=state, shape=shape)
+
+    def _typed(self, values: Array, like: jax.ShapeDtypeStruct) -> Array:
+        """Another model's samples, in the type of this one's."""
+        if values.dtype == like.dtype:
+            return values
+        converted = values.astype(like.dtype)
+        if converted.dtype.kind != "f" and (lost := converted != values).any():
+            raise ValueError(
+                f"models must describe the same data, but {self.model.name!r} takes values of "
+                f"type {like.dtype}, and a rival simulates {values[lost][0]}."
+            )
+        return converted
+
+    def over(
+        self,
+        policy: Policy,
+        datasets: PyTree,
+        read: Callable[[Outcome, Rows, int], PyTree],
+        seeds: Numbers = 0,
         *,
-        patient: bool = False,
-    ) -> np.ndarray:
-        """(data sets, count, coordinates), from number `first` on in each seed's sequence."""
-        n = length(data)
-        if not self.size:
-            return np.zeros((n, count, 0))
-        parents = lanes.parents(lanes.unreached(n, self.size) if best is None else best)
-        columns = (
-            np.broadcast_to(seeds.astype("uint32")[:, None], (n, count)),
-            np.broadcast_to(np.arange(first, first + count, dtype="int32"), (n, count)),
-            np.broadcast_to(parents[:, None], (n, count, self.size)),
+        audited: Numbers = False,
+        points: np.ndarray | None = None,
+        best: Endpoint | None = None,
+        tolerance: float = 0,
+        size: int | None = None,
+    ) -> PyTree:
+        """`read(outcome, rows, count)` for data sets on the host, `size` at a time."""
+        n, size, parts = length(datasets), size or self.block, []
+        points = None if points is None else np.asarray(points, float_dtype())
+        columns = np.broadcast_to(seeds, n), np.broadcast_to(audited, n), (datasets, points, best)
+        for first in range(0, n, size):
+            some, checked, arrays = rows_of(columns, slice(first, first + size))
+            data, given, known = upload(arrays, self.block)
+            rows = self.rows(data, some, checked, tolerance)._replace(points=given)
+            parts.append(read(self.search(policy, rows, known), rows, len(some)))
+        return stacked(parts)
+
+    def fit(
+        self, policy: Policy, datasets: PyTree, seeds: Numbers = 0, **options: Numbers
+    ) -> Fitted:
+        def read(outcome: Outcome, rows: Rows, count: int) -> Fitted:
+            arrays = outcome.fits, outcome.state.best.x, self.baseline(rows)
+            return fitted(*download(arrays, count))
+
+        return self.over(policy, datasets, read, seeds, **options)
+
+    def fit_thoroughly(self, datasets: PyTree) -> Fitted:
+        """For a few data sets, with no effort spared."""
+        efforts = plan.thorough(self.solver, self.light, self.solves_itself)
+        return self.fit(Policy.of(efforts, self.no_library, self.no_guess, True), datasets)
+
+    def score(self, datasets: PyTree, points: np.ndarray, effort: Effort = _NO_DESCENT) -> Fits:
+        """The fits that these coordinates would be, or that an `effort` makes of them."""
+        policy = self.only(Stage.FIRST, effort)
+        return self.over(
+            policy, datasets, lambda o, _, count: download(o.fits, count), points=points
         )
-        kernel = functools.partial(
-            kernels.propose,
-            library=library or Library.of(parents[:0]),
-            patient=np.bool_(patient or not library),  # Without one, no parent is any good.
-            width=max(1, self.lanes // _LANES_PER_START),
+
+    def compile(self) -> None:
+        """What the first fit would, so that it can be done while the first data are made."""
+        data = jax.tree.map(
+            lambda like: np.zeros((1, *like.shape), like.dtype), self.problem.shapes
         )
-        return self._run(kernel, self.block // 8, data, *columns)
+        self.fit(self.only(Stage.FIRST, Effort(on=False)), data)
 
-    def probe(self, data: PyTree, ends: np.ndarray) -> Finding:
-        """What `core.probe` finds around each data set's end."""
-        report = lanes.unpack(ends[:, None])
-        kernel = functools.partial(kernels.probe, width=max(1, self.lanes // _LANES_PER_PROBE))
-        found = self._run(kernel, self.block // 8, data, report.x, report.margin)
-        return rows_of(found, (slice(None), 0))
-
-    def own_ends(self, data: PyTree) -> np.ndarray:
-        """The answers of the model's own fitter."""
-        kernel = functools.partial(kernels.own_ends, self.model, self.design, recipe=self.recipe)
-        return in_blocks(kernel, self.block // 8, self._typed(data))
-
-    def descend(
-        self, data: PyTree, points: np.ndarray, lean: InteriorNewton | None, *, long: bool = False
-    ) -> np.ndarray:
-        """The end of a descent from each of `points`: (data sets, starts, ...)."""
-        n, count, _ = points.shape
-        if not self.size:
-            ends = np.zeros((n, count, 4), float_dtype())
-            ends[..., 0] = self.score(data, points[:, 0]).loss[:, None]
-            ends[..., 2] = np.where(np.isfinite(ends[..., 0]), Status.CONVERGED, Status.INFEASIBLE)
-            return ends
-        steps = sprint.MAX_STEPS if lean else self.solver.scouting_steps
-        steps = self.solver.max_steps if long else min(steps, self.solver.max_steps)
-        kernel = functools.partial(
-            kernels.descend_lean if lean else kernels.descend,
-            steps=np.int32(steps),
-            lean=lean,
-            solver=None if lean else self.solver,
-            width=self.lanes,
+    def scattered(self, batch: PyTree, count: int) -> np.ndarray:
+        """Points near the first starts for a batch of one data set, which are mostly feasible."""
+        effort = Effort(
+            count, count, round=count, number=1, patient=True, full=not self.light, steps=1
         )
-        return self._run(kernel, self.capacity, data, np.asarray(points, float_dtype()))
+        policy = self.only(Stage.FIRST, effort)
+        return self.over(policy, batch, lambda outcome, *_: download(outcome.ends.x, count))
 
-    def score(self, data: PyTree, x: np.ndarray) -> Score:
-        kernel = functools.partial(kernels.score, self.model, self.design, recipe=self.recipe)
-        return in_blocks(kernel, self.block // 8, self._typed(data), np.asarray(x, float_dtype()))
-
-    def baseline(self, data: PyTree) -> np.ndarray:
-        """The part of the GOF that no parameter changes, which `score` leaves out."""
+    def baseline(self, rows: Rows) -> Array:
+        """The part of the GOF that no parameter changes, which a search leaves out."""
         if self.blank is None or self.gof != "nll":
-            return np.zeros(length(data))
-        kernel = functools.partial(kernels.saturated, self.blank)
-        return in_blocks(kernel, self.block // 8, self._typed(data))
+            return self._fresh.best.margin  # Zeros.
+        data = self._typed(rows.data, self.problem.shapes)
+        return _saturated(self._blank, data, rows.real)
 
     def has_baseline_of(self, other: "Fitter") -> bool:
         n, other_n = (getattr(fitter.blank, "n", 0) for fitter in (self, other))
-        return self.outline.kind is other.outline.kind and np.array_equal(n, other_n)
+        return self.problem.kind is other.problem.kind and np.array_equal(n, other_n)
 
     def check(self, data: PyTree, label: str, *, many: bool) -> None:
         """Raise if any data set is impossible."""
-        kernel = functools.partial(kernels.faults, self.blank)
-        if self.blank is None:
-            known = self.model, inputs.blank_params(self.model), self.design
-            kernel = functools.partial(kernels.model_faults, *known, recipe=self.recipe)
+        size, known = max(1, self.block // _PARTS), self.blank or self.problem
         for first in range(0, length(data), self.block):
             batch = rows_of(data, slice(first, first + self.block))
-            faults = in_blocks(kernel, self.block // 8, batch)
+            if not (faults := in_blocks(functools.partial(_faults, known), size, batch)):
+                return
             bad = sum(mask.reshape(len(mask), -1).any(axis=1) for mask in faults.values())
             if np.any(bad):
                 row = np.flatnonzero(bad)[0]
                 name = f"In data set {first + row}, {label}[{first + row}]" if many else label
-                inputs.refuse_faults(rows_of(faults, row), rows_of(batch, row), name)
+                refuse_faults(rows_of(faults, row), rows_of(batch, row), name)
 
 
-def _traits(model: Model, design: PyTree, gof: Gof, solver: Solver) -> tuple[bool, bool]:
-    """Whether the loss has only reverse-mode derivatives, and whether its fits need probes."""
-    found = []
-
-    def inspect(model: Model, design: PyTree) -> None:
-        objective = Objective(model, design, gof)
-        needed = objective.coordinates.size > 0 and is_needed(objective.program, solver)
-        found.append((objective.program.reverse_only, needed))
-
-    jax.eval_shape(inspect, model, design)
-    return found[0]
+def fitted(fits: Fits, x: np.ndarray, baseline: np.ndarray) -> Fitted:
+    """The baseline is added in float64, where it costs a difference of GOFs no digits."""
+    gof = np.where(np.isfinite(fits.gof), fits.gof + baseline.astype(float), fits.gof)
+    return Fitted(gof, fits.status, fits.flags, fits.params, x, baseline)
 
 
-def prepare_all(fitters: Sequence[Fitter], batches: Sequence[PyTree]) -> None:
-    """Ready one model's fitters, each from its first data set.
+def share_sparsity(fitters: Sequence[Fitter]) -> None:
+    """One model's fitters of one shape take one pattern, since each is compiled separately."""
+    for key in {fitter.layout for fitter in fitters if fitter.light}:
+        alike = [fitter for fitter in fitters if fitter.layout == key]
+        reaches = [r for fitter in alike if (r := reach_of(fitter.problem)) is not None]
+        pattern = jax.device_put(compress(np.any(reaches, axis=0) if reaches else None))
+        for fitter in alike:
+            fitter.sparsity = pattern
 
-    Those of one shape share a sparsity pattern, since each pattern is compiled separately.
-    """
-    reaches: dict[Recipe, Any] = {}
-    for fitter, batch in zip(fitters, batches, strict=True):
-        if (reach := fitter.survey(batch)) is not None:
-            reaches[fitter.recipe] = reach | reaches.get(fitter.recipe, False)
-    patterns = {recipe: compress(reach) for recipe, reach in reaches.items()}
-    for fitter in fitters:
-        if fitter.recipe in patterns:
-            solver = fitter.solver
-            fitter.sprint = InteriorNewton(
-                solver.tolerance, solver.resolution, True, patterns[fitter.recipe]
-            )
+
+@compiled
+def _describe(problem: Problem) -> tuple[Distribution | None, Array | None]:
+    blank = problem.blank_distribution()
+    return blank if problem.kind else None, blank.n_trials() if hasattr(blank, "n_trials") else None
+
+
+@functools.partial(compiled, options=FAST_CODE | ONE_THREAD)
+def _saturated(distribution: Distribution, data: Array, count: Array) -> Array:
+    return map_rows(jax.vmap(distribution.saturated), count, len(data) // _PARTS, data)
+
+
+@compiled
+def _faults(known: Distribution | Problem, data: PyTree) -> Faults:
+    blank = known.blank_distribution() if isinstance(known, Problem) else known
+    return jax.vmap(lambda one: data_faults(blank, one, whole=True))(data)

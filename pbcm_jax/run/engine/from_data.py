@@ -1,8 +1,6 @@
 """Generating parameters that come from fits to the real data."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +8,24 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.closure import digest, stamp
-from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.closure import Closure, digest, fingerprint
+from pbcm_jax.core.crossfit import generate
+from pbcm_jax.core.crossfit.generate import FEW_TRIALS, Replicates
 from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
+from pbcm_jax.core.fitting.plan import Plan
+from pbcm_jax.core.keys import LEFT_OUT, RESAMPLE, Stream, key_shape
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Params
-from pbcm_jax.core.tree import Static
+from pbcm_jax.core.rows import download, repeated, rows_of
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.engine.batch import fit_batch
-from pbcm_jax.run.engine.blocks import in_blocks, repeated, rows_of
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.observed import observed_fit, rests_on_single_trials
-from pbcm_jax.run.engine.pilot import Plan
-from pbcm_jax.run.engine.simulator import (
-    LEFT_OUT,
-    RESAMPLE,
-    Drawn,
-    Simulator,
-    Stream,
-    as_keys,
-    sample_each,
-)
+from pbcm_jax.run.engine.simulator import Simulator
 
-# Counts redrawn at their own proportions have (n - 1) / n of the variance that they should. Below
-# this n, a random trial is left out first, which undoes that (Hesterberg's bootknife).
-_FEW_TRIALS = 10
+Uncertainty = str | Callable[[Array, PyTree, PyTree], PyTree]
+_MOST_SINGLE = 0.1  # The share of trials, in cells of their own, that a resample may merely copy.
+_POINTS = 16  # At which each parameter is moved, to learn whether the GOF sees it.
 
 
 class FromData:
@@ -44,7 +34,7 @@ class FromData:
         fitters: Sequence[Fitter],
         simulators: Sequence[Simulator],
         batch: PyTree,
-        uncertainty: Any,
+        uncertainty: Uncertainty,
     ) -> None:
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.simulators = {simulator.model.name: simulator for simulator in simulators}
@@ -59,32 +49,31 @@ class FromData:
                 "uncertainty must be 'nonparametric', 'parametric', 'none' or a function "
                 f"(key, design, data) -> data, not {uncertainty!r}."
             )
-        self.resampler, self.resampler_stamp = self._resampler(uncertainty)
+        self.resampler = self._resampler(uncertainty)
         self.settings = {"kind": "informed", "uncertainty": self.mode}
         self.identity = {
-            "uncertainty": digest(self.mode, self.resampler_stamp),
-            "prior": digest([simulator.stamp for simulator in self.simulators.values()]),
+            "uncertainty": fingerprint(self.mode, self.resampler),
+            "prior": digest([simulator.fingerprint for simulator in self.simulators.values()]),
         }
         self.plans: dict[str, Plan] = {}
         self.estimates: dict[str, Params] = {}
 
-    def _resampler(self, uncertainty: Any) -> tuple[Any, str]:
-        """The user's function, or the counts' observed distribution."""
+    def _resampler(self, uncertainty: Uncertainty) -> Closure | None:
+        """The user's function, if there is one."""
         fitter = self.fitters[min(self.fitters)]
         if callable(uncertainty):
 
-            def checked(data: PyTree, design: PyTree) -> PyTree:
-                sample = uncertainty(jax.random.key(0), design, data)
-                return inputs.as_data(sample, fitter.model, fitter.outline.data, "A resample")
+            def checked(key: Array, design: PyTree, data: PyTree) -> PyTree:
+                sample = uncertainty(key, design, data)
+                return inputs.as_data(sample, fitter.model, fitter.problem.shapes, "A resample")
 
-            return uncertainty, stamp(checked, self.data, self.design)
-        if self.mode != "nonparametric":
-            return None, ""
+            return Closure(checked, key_shape(), self.design, self.data)
         # Redrawing single trials would only copy them.
-        if fitter.outline.kind in (Binomial, Multinomial) and not any(
-            rests_on_single_trials(each, 0.1) for each in self.fitters.values()
+        if self.mode != "nonparametric" or (
+            fitter.problem.kind in (Binomial, Multinomial)
+            and not any(rests_on_single_trials(f, _MOST_SINGLE) for f in self.fitters.values())
         ):
-            return jax.device_get(_observed_counts(fitter.blank, self.data)), ""
+            return None
         raise ValueError(
             "uncertainty='nonparametric' redraws counts out of several trials. It would only copy "
             "cells of one trial, and for other data it cannot know which observations are "
@@ -107,48 +96,40 @@ class FromData:
                     "no fit to generate from. Use uninformed(..., data=data)."
                 )
             if fitter.size:
-                fitter = Fitter(fitter.model, fitter.design, "rmsd", fitter.solver, fitter.backend)
-                fitter.prepare(batch)
+                fitter = fitter.by_rmsd()
                 self.fitters[name], fit = fitter, observed_fit(fitter, batch)
         self.estimates[name] = fit.params
 
-    def resample(self, name: str, stream: Stream, index: np.ndarray) -> PyTree:
-        simulator = self.simulators[name]
+    def resample(self, name: str, stream: Stream, replicates: Replicates) -> PyTree:
+        """A block of data sets like the real one, on the device."""
+        simulator, root = self.simulators[name], stream.root(RESAMPLE, "")
         if self.mode == "parametric":
-            return simulator.simulate(
-                stream, index, repeated(self.estimates[name], len(index)), RESAMPLE
-            )[0]
-        keys = stream.keys(RESAMPLE, "", index)
-        if callable(self.resampler):
-            static = Static(self.resampler), self.resampler_stamp
-            kernel = functools.partial(_resample, *static, self.design, self.data)
-            return in_blocks(kernel, simulator.block, keys)
-        counts = repeated(self.resampler, len(index))
-        if np.any((self.resampler.n > 1) & (self.resampler.n < _FEW_TRIALS)):
-            counts = _less_one_trial(counts, simulator.block, stream.keys(LEFT_OUT, "", index))
-        return in_blocks(sample_each, simulator.block, counts, keys)
+            estimates = repeated(self.estimates[name], int(replicates.real))
+            return simulator.simulate(stream, replicates, estimates, RESAMPLE).data
+        if self.resampler:
+            return generate.resample_each(self.resampler, self.design, self.data, root, replicates)
+        known, left_out = (self.fitters[min(self.fitters)].blank, self.data), None
+        if np.any((known[0].n > 1) & (known[0].n < FEW_TRIALS)):
+            one = generate.observed_counts(*known, None, size=simulator.block, most=1)
+            left_out = generate.sample_each(one, stream.root(LEFT_OUT, ""), replicates)
+        counts = generate.observed_counts(*known, left_out, size=simulator.block, most=np.inf)
+        return generate.sample_each(counts, root, replicates)
 
-    def draw(self, name: str, stream: Stream, index: np.ndarray) -> Drawn:
-        fitter, estimate = self.fitters[name], repeated(self.estimates[name], len(index))
+    def draw(self, name: str, stream: Stream, index: np.ndarray) -> tuple[Params, np.ndarray]:
+        """A block's generating parameters, and the statuses of the fits that gave them."""
+        fitter, estimates = self.fitters[name], repeated(self.estimates[name], len(index))
         if self.mode == "none" or not fitter.size:
-            return Drawn(estimate)
-        fits = fit_batch(fitter, self.plans[name], self.resample(name, stream, index), index)
-        for key, values in fits.params.items():
-            # The replicate counts as failed, but its data must still be valid.
-            values[~np.isfinite(fits.gof)] = estimate[key][0]
-        fits.status[fits.status == Status.IMPOSSIBLE] = Status.INFEASIBLE
-        return Drawn(fits.params, status=fits.status)
+            return estimates, np.zeros(len(index), "uint8")
+        data = self.resample(name, stream, self.simulators[name].replicates(index))
+        outcome = fitter.search(self.plans[name].policies[""], fitter.rows(data, index))
+        fits = download(outcome.fits, len(index))
+        status = np.where(fits.status == Status.IMPOSSIBLE, Status.INFEASIBLE, fits.status)
+        return or_else(np.isfinite(fits.gof), fits.params, estimates), status
 
 
-def _less_one_trial(counts: Any, block: int, keys: np.ndarray) -> Any:
-    """The observed distributions, with a random trial taken out of each cell that has few."""
-    layout: Any = jax.tree.structure(counts)
-    trial = in_blocks(
-        sample_each, block, layout.unflatten([np.minimum(counts.n, 1), counts.p]), keys
-    )
-    n = counts.n[..., None] if isinstance(counts, Multinomial) else counts.n
-    rest = (np.round(n * counts.p) - trial) / np.maximum(n - 1, 1)
-    return layout.unflatten([counts.n, np.where((n > 1) & (n < _FEW_TRIALS), rest, counts.p)])
+def or_else(sound: np.ndarray, refits: Params, estimates: Params) -> Params:
+    """A replicate whose refit failed counts as failed, but its data must still be valid."""
+    return {key: np.where(sound, refits[key].T, estimates[key].T).T for key in estimates}
 
 
 def resample_iid(key: Array, design: PyTree, data: PyTree) -> PyTree:
@@ -161,19 +142,9 @@ def resample_iid(key: Array, design: PyTree, data: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], data)
 
 
-@jax.jit
-def _observed_counts(distribution: Any, data: Array) -> Any:
-    return type(distribution)(distribution.n, distribution.comparable(data)[0])
-
-
-@compiled(static_argnums=(0, 1))
-def _resample(function: Static, stamp: str, design: PyTree, data: PyTree, keys: Array) -> PyTree:
-    return jax.vmap(lambda key: function.value(key, design, data))(as_keys(keys))
-
-
 def _refuse_unseen(fitter: Fitter, simulator: Simulator, data: PyTree, stream: Stream) -> None:
     """Raise for a free parameter that changes the simulated data but never the GOF."""
-    points = fitter.starts(rows_of(data, None), np.zeros(1, int), 0, 17)[0]
+    points = fitter.scattered(rows_of(data, None), _POINTS + 1)
     base, n = points[:-1], len(points) - 1
     batch, same_draws = repeated(data, n), np.zeros(n, int)
     before = fitter.score(batch, base)
@@ -182,11 +153,11 @@ def _refuse_unseen(fitter: Fitter, simulator: Simulator, data: PyTree, stream: S
             moved = base.copy()
             moved[:, column] = points[1:, column]
             after = fitter.score(batch, moved)
-            both = np.isfinite(before.loss + after.loss)
-            if not both.any() or np.any(before.loss[both] != after.loss[both]):
+            both = np.isfinite(before.gof + after.gof)
+            if not both.any() or np.any(before.gof[both] != after.gof[both]):
                 continue
             one, other = (
-                simulator.simulate(stream, same_draws[both], rows_of(score.params, both))[0]
+                simulator.fetch(stream, same_draws[both], rows_of(score.params, both))[0]
                 for score in (before, after)
             )
             if digest(one) != digest(other):

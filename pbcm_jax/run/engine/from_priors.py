@@ -4,14 +4,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.closure import digest
+from pbcm_jax.core.closure import fingerprint
 from pbcm_jax.core.crossfit.priors import Prior
 from pbcm_jax.core.integration import jeffreys
 from pbcm_jax.core.model.model import Model
-from pbcm_jax.run.engine.simulator import Drawn, Simulator, Stream
+from pbcm_jax.run.engine.simulator import Simulator
 
 
 def one_per_model(prior: Any, models: Sequence[Model]) -> list[Prior]:
@@ -32,10 +30,10 @@ def one_per_model(prior: Any, models: Sequence[Model]) -> list[Prior]:
 
 
 class FromPriors:
-    def __init__(self, models: Sequence[Model], design: PyTree, prior: Any, backend: str) -> None:
+    def __init__(self, models: Sequence[Model], design: PyTree, prior: Any, block: int) -> None:
         priors = one_per_model(prior, models)
         self.simulators = {
-            model.name: Simulator(model, design, backend, prior.prepared(model, design))
+            model.name: Simulator(model, design, block, prior.prepared(model, design))
             for model, prior in zip(models, priors, strict=True)
         }
         self.settings: dict[str, Any] = {
@@ -48,12 +46,6 @@ class FromPriors:
                 self.settings.setdefault("jeffreys", {})[name] = found
                 if found["caveat"]:
                     warnings.warn(f"Jeffreys' prior for {name}: {found['caveat']}.", stacklevel=3)
-        stamps = [simulator.stamp for simulator in self.simulators.values()]
+        samplers = [simulator.fingerprint for simulator in self.simulators.values()]
         kinds = [(prior.is_jeffreys, repr(sorted(prior.spaces.items()))) for prior in priors]
-        self.identity = {"prior": digest(priors, stamps, kinds)}
-
-    def prepare(self, name: str, stream: Stream) -> None:
-        """Priors need no pilot."""
-
-    def draw(self, name: str, stream: Stream, index: np.ndarray) -> Drawn:
-        return Drawn(*self.simulators[name].draw(stream, index))
+        self.identity = {"prior": fingerprint(priors, samplers, kinds)}

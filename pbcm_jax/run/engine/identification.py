@@ -7,17 +7,21 @@ mirror images, such as a mixture's.
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, epsilon
-from pbcm_jax.core.fitting import descend as lanes
+from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.fitting.objective import Objective
+from pbcm_jax.core.fitting.plan import Effort, Origin
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.search import Fits
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Params
+from pbcm_jax.core.rows import repeated, rows_of
 from pbcm_jax.outcome import Status
-from pbcm_jax.run.engine import kernels
-from pbcm_jax.run.engine.blocks import repeated, rows_of
 from pbcm_jax.run.engine.fitter import Fitter
-from pbcm_jax.run.engine.kernels import Score
 
 _WORSE, _FLAT = 0.5, 1e-3  # In nats: one standard error away, and no difference at all.
 _DISTANT = 0.5  # Of that standard error. An identified parameter is flat over 0.09 of it.
@@ -45,12 +49,12 @@ def identify(fitter: Fitter, batch: PyTree, x: np.ndarray) -> Identification:
     widths, scales, reach, alike = _slices(fitter, batch, space, x, best, unit, rounding)
 
     noise = np.random.default_rng(0).normal(size=(_DESCENTS, len(x)))
-    far = fitter.starts(batch, np.zeros(1, int), 1, _DESCENTS)[0]
+    far = fitter.scattered(batch, _DESCENTS)
     starts = np.stack([_valid(space, x + 3 * widths * noise), far], axis=1).reshape(-1, len(x))
-    ends = lanes.unpack(fitter.descend(batch, starts[None], next(iter(fitter.lean_forms), None))[0])
-    found = _scores(fitter, batch, ends.x)
+    descent = Effort(1, 1, origin=Origin.GIVEN, full=not fitter.light)
+    found = fitter.score(repeated(rows_of(batch, 0), len(starts)), starts, descent)
     tied = np.abs(found.gof - best.gof) <= fitter.solver.resolution * unit + rounding
-    alike = np.concatenate([alike, _flat(found)[tied & (ends.status == Status.CONVERGED)]])
+    alike = np.concatenate([alike, _flat(found)[tied & (found.status == Status.CONVERGED)]])
 
     spread = np.ptp(alike, axis=0)
     size = np.minimum(np.abs(alike).max(axis=0), reach)
@@ -66,7 +70,7 @@ def _slices(
     batch: PyTree,
     space: Coordinates,
     x: np.ndarray,
-    best: Score,
+    best: Fits,
     unit: float,
     rounding: float,
 ) -> tuple[np.ndarray, ...]:
@@ -105,17 +109,17 @@ def _valid(space: Coordinates, points: np.ndarray) -> np.ndarray:
     return points
 
 
-def _scores(fitter: Fitter, batch: PyTree, points: np.ndarray) -> Score:
+def _scores(fitter: Fitter, batch: PyTree, points: np.ndarray) -> Fits:
     return fitter.score(repeated(rows_of(batch, 0), len(points)), points)
 
 
-def _flat(score: Score) -> np.ndarray:
+def _flat(score: Fits) -> np.ndarray:
     """(points, elements of the parameters)."""
     n = len(score.gof)
     return np.concatenate([np.zeros((n, 0)), *(v.reshape(n, -1) for v in score.params.values())], 1)
 
 
-def _by_name(flat: np.ndarray, like: Score) -> Params:
+def _by_name(flat: np.ndarray, like: Fits) -> Params:
     one = rows_of(like.params, 0)
     parts = np.split(flat, np.cumsum([np.size(value) for value in one.values()], dtype=int))
     return {name: part.reshape(np.shape(one[name])) for name, part in zip(one, parts, strict=False)}
@@ -125,9 +129,21 @@ def _rank(fitter: Fitter, points: np.ndarray) -> int:
     """The greatest rank of the predictions' Jacobian at these points."""
     ranks = [0]
     for point in points:
-        known = fitter.model, fitter.design, point, fitter.recipe, fitter.reverse_only
-        slopes = np.nan_to_num(np.asarray(kernels.jacobian(*known), float), posinf=0, neginf=0)
+        slopes = np.nan_to_num(
+            np.asarray(_jacobian(fitter.problem, point), float), posinf=0, neginf=0
+        )
         sizes = np.linalg.norm(slopes, axis=0)
         scaled = slopes / np.where(sizes > 0, sizes, 1)
         ranks.append(int(np.linalg.matrix_rank(scaled, tol=epsilon() ** 0.6)))
     return max(ranks)
+
+
+@compiled
+def _jacobian(problem: Problem, x: Array) -> Array:
+    """(cells, coordinates): how a built-in distribution's predictions move within the space."""
+    objective = Objective(problem)
+
+    def predict(x: Array) -> Array:
+        return objective.distribution(objective.coordinates.normalise(x)).prediction.ravel()
+
+    return (jax.jacrev if objective.program.reverse_only else jax.jacfwd)(predict)(x)

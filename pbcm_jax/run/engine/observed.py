@@ -1,7 +1,7 @@
 """Fitting the real data set."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,26 +9,26 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.analysis.records.record import Observation
-from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.arrays import Numbers, PyTree
 from pbcm_jax.core.compiling import compiled
-from pbcm_jax.core.distributions.base import Distribution, Normal
+from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
+from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model import inputs
-from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.model import Params
+from pbcm_jax.core.rows import length, rows_of
 from pbcm_jax.outcome import Fit, Status, is_answer
-from pbcm_jax.run.engine.batch import Fits, thorough_fits
-from pbcm_jax.run.engine.blocks import length, rows_of
-from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.fitter import Fitted, Fitter
 from pbcm_jax.run.engine.identification import Identification, identify
 
 
 def checked_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: bool) -> PyTree:
     """Data that every model can be fitted to, with a leading axis of data sets."""
     for fitter in fitters:
-        batch = inputs.as_data(data, fitter.model, fitter.outline.data, label, many=many)
+        batch = inputs.as_data(data, fitter.model, fitter.problem.shapes, label, many=many)
         batch = batch if many else rows_of(batch, None)
         fitter.check(batch, label, many=many)
-        if getattr(fitter.outline.kind, "walls", ()):
+        if getattr(fitter.problem.kind, "walls", ()):
             batch = batch.round()  # 0.29 * 100 is 28.999999999999996.
     return batch
 
@@ -47,9 +47,9 @@ class Saturated(NamedTuple):
 class Cells(NamedTuple):
     """The data and a prediction on one scale, with NaN for cells without trials."""
 
-    observed: Any
-    expected: Any
-    sd: Any = None
+    observed: Numbers
+    expected: Numbers
+    sd: Numbers = None
 
 
 class Observed(NamedTuple):
@@ -62,10 +62,10 @@ class Observed(NamedTuple):
 
 def observed_fit(fitter: Fitter, batch: PyTree) -> Fit:
     """The fit to a batch of one data set. A failed fit is an error."""
-    return _as_fit(fitter, thorough_fits(fitter, batch))
+    return _as_fit(fitter, fitter.fit_thoroughly(batch))
 
 
-def _as_fit(fitter: Fitter, fits: Fits) -> Fit:
+def _as_fit(fitter: Fitter, fits: Fitted) -> Fit:
     found = rows_of(fits, 0)
     params = {name: found.params[name] for name in fitter.model.params}
     fit = Fit(params, float(found.gof), Status(int(found.status)))
@@ -84,7 +84,7 @@ def _as_fit(fitter: Fitter, fits: Fits) -> Fit:
 
 def observe(fitter: Fitter, batch: PyTree) -> Observed:
     """That fit, with all else that a report says of it."""
-    fits = thorough_fits(fitter, batch)
+    fits = fitter.fit_thoroughly(batch)
     fit = _as_fit(fitter, fits)
     cells = _cells(fitter, fit.params, batch)
     if not fit.ok:
@@ -93,7 +93,7 @@ def observe(fitter: Fitter, batch: PyTree) -> Observed:
     identified = {name: found.identified[name] for name in fit.params}
     if isinstance(saturated := _saturated(fitter, batch, cells, found), str):
         return Observed(fit, cells, identified, saturated, None)
-    deviance = saturated.deviance(fitter, fits.gof, fitter.baseline(batch))
+    deviance = saturated.deviance(fitter, fits.gof, fits.baseline)
     return Observed(fit, cells, identified, saturated, float(deviance[0]))
 
 
@@ -140,18 +140,15 @@ def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observati
 
 
 def _cells(fitter: Fitter, params: Params, batch: PyTree) -> Cells | None:
-    data, stamp = rows_of(batch, 0), fitter.recipe.stamp
-    return jax.device_get(_on_one_scale(fitter.model, fitter.design, params, data, stamp))
+    if fitter.blank is None:
+        return None
+    return jax.device_get(_on_one_scale(fitter.problem, params, rows_of(batch, 0)))
 
 
-@compiled(static_argnums=4)
-def _on_one_scale(
-    model: Model, design: PyTree, params: Params, data: Array, stamp: str
-) -> Cells | None:
-    distribution = model.distribution(params, design)
+@compiled
+def _on_one_scale(problem: Problem, params: Params, data: Array) -> Cells:
+    distribution = problem.model.distribution(params, problem.design)
     if isinstance(distribution, Normal):
         return Cells(data, distribution.mean, distribution.sd)
-    if not isinstance(distribution, Distribution):
-        return None
     observed, counted = distribution.comparable(data)
     return Cells(*(jnp.where(counted, x, jnp.nan) for x in (observed, distribution.prediction)))

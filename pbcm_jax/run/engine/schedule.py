@@ -13,13 +13,15 @@ from pbcm_jax.analysis.records.shards import select
 from pbcm_jax.core.arrays import is_whole
 from pbcm_jax.core.limits import require_memory
 from pbcm_jax.run.engine.checkpoint import Checkpoint
-from pbcm_jax.run.engine.devices import Workers, progress_bar
+from pbcm_jax.run.engine.devices import Devices, Workers
 from pbcm_jax.run.engine.pilot import PILOT_SIZE
 from pbcm_jax.run.engine.preparation import prepare
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.study import Study, columns
 
 _MOST_REPLICATES = 2**32
 _LEAST_CHUNK = 32
+_BLOCKS_OF_DESCENTS = 16  # In a chunk: enough to fill the lanes, and few enough to show progress.
 _MOST_FINDINGS = 64  # Of one pass's audits. Every saved part holds them in its settings.
 
 
@@ -42,18 +44,18 @@ def check_chunk_size(chunk_size: Any) -> None:
 
 
 def chunked(
-    index: np.ndarray, chunk_size: int | None, work: int, workers: Workers
+    index: np.ndarray, chunk_size: int | None, block: int, starts: int, parts: int
 ) -> list[np.ndarray]:
-    """`index` in chunks: by default of at most `work` entries, and enough for every thread."""
-    even = -(-len(index) // (workers.least_threads * workers.hosts))
-    size = chunk_size or max(_LEAST_CHUNK, min(work, even))
+    """`index` in chunks of at most a block: by default at least `parts`, of about equal work."""
+    even = min(-(-len(index) // parts), _BLOCKS_OF_DESCENTS * block // starts)
+    size = min(block, chunk_size or max(_LEAST_CHUNK, even))
     return [index[first : first + size] for first in range(0, len(index), size)]
 
 
 class Schedule:
     """Which replicates to run, and how. Building one checks these arguments."""
 
-    def __init__(self, m: Any, progress: bool, chunk_size: int | None, devices: Any) -> None:
+    def __init__(self, m: Any, progress: bool, chunk_size: int | None, devices: Devices) -> None:
         check_chunk_size(chunk_size)
         self.replicates, self.workers = as_replicates(m), Workers(devices)
         self.progress, self.chunk_size = progress, chunk_size
@@ -69,18 +71,15 @@ class Schedule:
         self._require_memory(studies)
         index = np.arange(self.replicates.start, self.replicates.stop, self.replicates.step)
         shown = self.progress and self.workers.leads
-        with progress_bar(len(index) * len(studies), "replicates", shown) as bar:
-            bar.set_description("Compiling and piloting")
-            prepare(studies, self.workers)
+        with Progress(shown) as bar:
+            prepare(studies, self.workers, bar)
             for study, checkpoint in zip(studies, saved, strict=True):
                 study.raise_effort(checkpoint.effort if checkpoint else {})
-            bar.set_description("Fitting")
             ledgers = [_Ledger(*each, index) for each in zip(studies, saved, strict=True)]
             try:
-                self._fill(ledgers, bar)
+                self._fill(ledgers, bar, "Fitting and auditing")
                 while _raise_effort(ledgers, self.workers):
-                    bar.set_description("Refitting with more starts")
-                    self._fill(ledgers, bar)
+                    self._fill(ledgers, bar, "Refitting with more starts")
             except KeyboardInterrupt:
                 done = sum(int(ledger.done.sum()) for ledger in ledgers)
                 if whole or any(saved) or not done:
@@ -100,7 +99,7 @@ class Schedule:
         needed = count * len(studies) * (study.bytes_per_replicate() + 8 * len(study.names) ** 2)
         remedy = "Pass keep_params=False, lower m," if study.keep_params else "Lower m,"
         require_memory(needed, f"m = {count:,}", f"{remedy} or run shards with m=range(...)")
-        cells = max(fitter.outline.n_cells for fitter in study.fitters.values())
+        cells = max(fitter.problem.n_cells for fitter in study.fitters.values())
         # The pilot's data sets from every model, and a chunk's for every thread, each with a copy.
         held = PILOT_SIZE * len(study.names) + min(count, _LEAST_CHUNK) * self.workers.threads
         remedy = "Pool the trials of each condition"
@@ -108,19 +107,19 @@ class Schedule:
         if replicates[-1] >= _MOST_REPLICATES:
             raise ValueError(f"m reaches replicate {replicates[-1]:,}. Keep it below 2**32.")
 
-    def _fill(self, ledgers: Sequence["_Ledger"], bar: Any) -> None:
+    def _fill(self, ledgers: Sequence["_Ledger"], bar: Progress, phase: str) -> None:
         """One pass over the missing replicates, with the studies' present plans."""
         workers, jobs = self.workers, []
-        bar.reset()
+        parts = -(-workers.least_threads * workers.hosts // len(ledgers))
         for number, ledger in enumerate(ledgers):
-            missing = ledger.restore()
-            bar.update(len(ledger.record.replicates) - len(missing))
-            block = min(fitter.block for fitter in ledger.study.fitters.values())
-            # Audits and retries of a few rows cost the same as those of a few dozen.
-            work = min(4 * block, 8 * block // sum(ledger.study.starts.values()))
-            size = self.chunk_size or (work if len(ledgers) >= workers.least_threads else None)
+            study = ledger.study
+            work = study.fitters[study.names[0]].block, sum(study.starts.values())
             # A job's entries number the study as well as the replicate.
-            jobs += chunked(missing + number * _MOST_REPLICATES, size, work, workers)
+            jobs += chunked(
+                ledger.restore() + number * _MOST_REPLICATES, self.chunk_size, *work, parts
+            )
+        total = sum(len(ledger.done) for ledger in ledgers)
+        bar.begin(phase, total, "replicates", total - sum(map(len, jobs)))
         workers.wait_for_all()
 
         def compute(job: np.ndarray) -> list[np.ndarray]:
@@ -130,7 +129,7 @@ class Schedule:
             for job, values in workers.share(compute, jobs):
                 ledger = ledgers[job[0] // _MOST_REPLICATES]
                 ledger.add(job % _MOST_REPLICATES, values, saving=workers.leads)
-                bar.update(len(job))
+                bar.advance(len(job))
         finally:
             for ledger in ledgers:
                 ledger.save()
@@ -168,8 +167,9 @@ class _Ledger:
     def _store(self, replicates: np.ndarray, values: list[np.ndarray]) -> np.ndarray:
         rows = np.searchsorted(self.record.replicates, replicates)
         self.done[rows] = False
+        unbroken = len(rows) and np.all(np.diff(rows) == 1)  # A slice is several times as quick.
         for target, value in zip(columns(self.record), values, strict=True):
-            target[rows] = value
+            target[slice(rows[0], rows[-1] + 1) if unbroken else rows] = value
         self.done[rows] = True
         return rows
 

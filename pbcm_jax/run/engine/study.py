@@ -1,4 +1,4 @@
-"""The one engine: generate from each model, and fit every model to each data set."""
+"""A cross-fitting study: generate from each model, and fit every model to each data set."""
 
 import functools
 import importlib.metadata
@@ -8,29 +8,21 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Flag, Observation, Record
+from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Observation, Record
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
-from pbcm_jax.core.closure import digest, stamp
-from pbcm_jax.core.crossfit.replicate import stream_number
+from pbcm_jax.core.closure import Closure, digest, fingerprint
+from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
+from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
+from pbcm_jax.core.keys import DATA, RESAMPLE, SECOND_ROUND, Stream, stream_number
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.outcome import Status, is_answer
-from pbcm_jax.run.engine.batch import (
-    MOST_HINTS,
-    Fits,
-    corrected,
-    fit_batch,
-    is_audited,
-    miss_tolerance,
-    needs_more_effort,
-)
-from pbcm_jax.run.engine.blocks import length, repeated
-from pbcm_jax.run.engine.fitter import Fitter
-from pbcm_jax.run.engine.from_data import FromData
+from pbcm_jax.core.rows import download, length, repeated, stacked
+from pbcm_jax.outcome import Flag, Status, is_answer
+from pbcm_jax.run.engine.audit import MOST_HINTS, corrected, is_audited, needs_more_effort
+from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
+from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
 from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of
-from pbcm_jax.run.engine.pilot import Hints, Plan
-from pbcm_jax.run.engine.simulator import DATA, RESAMPLE, SECOND_ROUND, Stream
 from pbcm_jax.version import __version__
 
 _COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
@@ -40,7 +32,9 @@ _FROM_ESTIMATES = 1000  # Data sets behind an adequacy, where the replicates com
 class Round(NamedTuple):
     """The fits to data sets from one model."""
 
-    fits: dict[str, Fits]
+    params: Params
+    rejected: np.ndarray
+    fits: dict[str, Fitted]
     deviance: np.ndarray  # Of that model's own fits. NaN if it has none, or where they failed.
 
 
@@ -72,8 +66,8 @@ class Study:
             "design": digest(self.design),
             "data": digest(batch),
             "gof": digest(self.gof_name),
-            "models": digest(
-                [(repr(f.model), f.model, f.solves_itself, f.recipe.stamp) for f in fitters]
+            "models": fingerprint(
+                [(repr(f.model), f.solves_itself, f.problem.replace(design=None)) for f in fitters]
             ),
             **source.identity,
             "solver": digest(_describe(self.solver)),
@@ -93,9 +87,11 @@ class Study:
         """A prior's data sets are no yardstick for a fit, so adequacy gets some of its own."""
         seen = self.observation
         if isinstance(self.source, FromPriors) and seen and name in seen.deviance:
-            index, params = np.arange(_FROM_ESTIMATES), seen.fits[name].params
-            found = self._round(name, index, repeated(params, len(index)), [name], RESAMPLE)
-            seen.simulated_deviance[name] = found.deviance
+            index, params, parts = np.arange(_FROM_ESTIMATES), seen.fits[name].params, []
+            for some in (index[rows] for rows in self.source.simulators[name].blocks(len(index))):
+                found = self._round(name, some, repeated(params, len(some)), [name], RESAMPLE)
+                parts.append(found.deviance)
+            seen.simulated_deviance[name] = stacked(parts)
 
     def set_tolerances(self, typical_gof: float) -> None:
         unit = 1 if self.gof == "nll" else typical_gof
@@ -136,40 +132,60 @@ class Study:
         # They are fitted again, since a record need not keep parameters.
         for source, rows in sorted(zip(self.names, found, strict=True), key=lambda pair: pair[0]):
             if (index := record.replicates[rows][:MOST_HINTS]).size:
-                params = self.source.draw(source, self.stream, index).params
-                hints += self._round(source, index, params, [name]).fits[name].x.tolist()
+                params = self.draw(source, self.stream, index)[0]
+                hints += self._round(source, index, params, [name], keep=True).fits[name].x.tolist()
         return hints
+
+    def draw(
+        self, name: str, stream: Stream, index: np.ndarray
+    ) -> tuple[Params | None, np.ndarray]:
+        """As `FromData.draw`. A prior's draws are made with their data sets."""
+        if isinstance(self.source, FromData):
+            return self.source.draw(name, stream, index)
+        return None, np.zeros(len(index), "uint8")
 
     def _round(
         self,
         source: str,
         index: np.ndarray,
-        params: Params,
+        params: Params | None,
         names: Sequence[str],
         purpose: int = DATA,
+        *,
+        keep: bool = False,
     ) -> Round:
-        """The fits of the named models to data from one model at these parameters."""
+        """The fits of the named models to a block of data from one, which never leaves the device.
+
+        Fitted parameters come back if the record may need them, and with `keep` their coordinates.
+        """
         generator, simulator = self.fitters[source], self.source.simulators[source]
-        data, truth = simulator.simulate(self.stream, index, params, purpose)
-        baseline, fits = generator.baseline(data), {}
+        drawn = simulator.simulate(self.stream, simulator.replicates(index), params, purpose)
+        audited = is_audited(index, self.group_size) & (purpose == DATA)
+        rows = generator.rows(
+            drawn.data, index + stream_number(source), audited, self.miss_tolerance
+        )
+        found, baseline = {}, generator.baseline(rows)
         for name in names:
-            fitter = self.fitters[name]
-            alike = fitter.has_baseline_of(generator)
-            fits[name] = fit_batch(
-                fitter,
-                self.plans[name],
-                data,
-                index + stream_number(source),
-                source,
-                audited=is_audited(index, self.group_size) if purpose == DATA else None,
-                tolerance=self.miss_tolerance,
-                truth=truth if name == source else None,
-                baseline=baseline if alike else None,
+            fitter, truth = self.fitters[name], drawn.x if name == source else None
+            outcome = fitter.search(self.plans[name].policies[source], rows._replace(points=truth))
+            wanted = self.keep_params and purpose == DATA or self.in_group and name == source
+            found[name] = (
+                outcome.fits._replace(params=outcome.fits.params if wanted else {}),
+                outcome.state.best.x if keep else None,
+                None if fitter.has_baseline_of(generator) else fitter.baseline(rows),
             )
-        saturated = self.saturated.get(source)
+        found, baseline = download((found, baseline), len(index))
+        fits = {}
+        for name in names:
+            own, x, other = found[name]
+            if name == source:  # A model cannot lose on a data set for being unable to give it.
+                lost = own.status == Status.IMPOSSIBLE
+                own = own._replace(status=np.where(lost, Status.INFEASIBLE, own.status))
+            fits[name] = fitted(own, x, baseline if other is None else other)
+        deviance, saturated = np.full(len(index), np.nan), self.saturated.get(source)
         if source in fits and isinstance(saturated, Saturated):
-            return Round(fits, saturated.deviance(generator, _answers(fits[source]), baseline))
-        return Round(fits, np.full(len(index), np.nan))
+            deviance = saturated.deviance(generator, _answers(fits[source]), baseline)
+        return Round(drawn.params, drawn.rejected, fits, deviance)
 
     def _double_bootstrap(self, source: str, index: np.ndarray, main: Round) -> list[Round]:
         """Fits to data from the estimates, and to data from the refits. `main` may be either."""
@@ -180,27 +196,26 @@ class Study:
             first = self._round(source, index, estimates, self.names, RESAMPLE)
         if mode == "parametric":
             return [first, main]
-        refits, sound = first.fits[source].params, np.isfinite(_answers(first.fits[source]))
-        # A replicate whose refit failed counts as failed, but its data must still be valid.
-        params = {key: np.where(sound, refits[key].T, estimates[key].T).T for key in estimates}
+        refits = first.fits[source]
+        params = or_else(np.isfinite(_answers(refits)), refits.params, estimates)
         return [first, self._round(source, index, params, self.names, SECOND_ROUND)]
 
     def compute(self, index: np.ndarray) -> list[np.ndarray]:
-        """These replicates, as the `columns` of a record."""
+        """These replicates, at most a block of them, as the `columns` of a record."""
         record = Record(**self._arrays(index), tie_tolerance=0, settings={})
         for g, source in enumerate(self.names):
-            drawn = self.source.draw(source, self.stream, index)
-            main = self._round(source, index, drawn.params, self.names)
+            params, status = self.draw(source, self.stream, index)
+            main = self._round(source, index, params, self.names)
             if record.rejected is not None:
-                record.rejected[g] = drawn.rejected
+                record.rejected[g] = main.rejected
             if record.deviance is not None:
                 record.deviance[g] = main.deviance
             if record.generating:
-                _fill(record.generating[source], drawn.params)
-            spoilt = drawn.status != Status.CONVERGED
+                _fill(record.generating[source], main.params)
+            spoilt = status != Status.CONVERGED
             for f, (name, fits) in enumerate(main.fits.items()):
                 record.gof[g, :, f] = fits.gof
-                record.status[g, :, f] = np.where(spoilt, drawn.status, fits.status)
+                record.status[g, :, f] = np.where(spoilt, status, fits.status)
                 record.flags[g, :, f] = fits.flags | (spoilt * np.uint8(Flag.SOURCE_FAILED))
                 if record.fitted:
                     _fill(record.fitted[source][name], fits.params)
@@ -261,12 +276,13 @@ class Study:
             "device": self.device,
             "versions": {name: _version(name) for name in ("pbcm_jax", "jax", "jaxlib", "numpy")},
             "starts": self.starts,
+            "light": [name for name in self.names if self.plans[name].light],
             "pilot_starts": self.pilot_starts,
             "hints": {name: list(self.plans[name].hints) for name in self.names},
             "audit_starts": {name: self.plans[name].audit_starts for name in self.names},
             "miss_tolerance": self.miss_tolerance,
             "bounds": {name: _bounds(fitter.model) for name, fitter in self.fitters.items()},
-            "samplers": {name: s.model_stamp for name, s in self.source.simulators.items()},
+            "samplers": {name: s.fingerprint for name, s in self.source.simulators.items()},
             "no_deviance": {n: why for n, why in self.saturated.items() if isinstance(why, str)},
             "identity": self.identity,
         }
@@ -293,7 +309,7 @@ def columns(record: Record) -> list[np.ndarray]:
     return [array.swapaxes(0, 1) for array in by_model] + params
 
 
-def _answers(fits: Fits) -> np.ndarray:
+def _answers(fits: Fitted) -> np.ndarray:
     return np.where(is_answer(fits.status), fits.gof, np.nan)
 
 
@@ -312,7 +328,7 @@ def _bounds(model: Model) -> dict[str, list[Any]]:
     }
 
 
-def _describe(solver: Any) -> str:
+def _describe(solver: Solver) -> str:
     if not isinstance(solver, ProjectedGradient):
         return repr(solver)
 
@@ -320,7 +336,9 @@ def _describe(solver: Any) -> str:
         optimizer = solver.transformation
         return optimizer.update(x, optimizer.init(x), x, value=x.sum(), grad=x, value_fn=sum)
 
-    return repr(solver).replace(repr(solver.optimizer), stamp(one_step, np.ones(2)), 1)
+    return repr(solver).replace(
+        repr(solver.optimizer), fingerprint(Closure(one_step, np.ones(2))), 1
+    )
 
 
 @functools.cache

@@ -10,21 +10,24 @@ from pbcm_jax.analysis.planning import DesignComparison
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.arrays import PyTree, as_arrays
 from pbcm_jax.core.closure import digest
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.crossfit.priors import PriorLike
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.crossfit import whole_run
-from pbcm_jax.run.engine.devices import on_its_devices, progress_bar
+from pbcm_jax.run.engine.devices import Devices, on_its_devices
+from pbcm_jax.run.engine.progress import Progress
 
 
 @on_its_devices
 def compare_designs(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     designs: Mapping[Any, PyTree] | Iterable[PyTree],
     *,
-    prior: Any = "uniform",
+    prior: PriorLike = "uniform",
     m: int = 2000,
     rule: Rule = "nominal",
     label: str | None = None,
@@ -32,7 +35,7 @@ def compare_designs(
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> DesignComparison:
     """`uninformed` under each design, with the same key: a power analysis.
 
@@ -59,11 +62,11 @@ def compare_designs(
     options: dict[str, Any] = {"prior": prior, "m": m, "gof": gof, "solver": solver}
     options |= {"progress": progress, "chunk_size": chunk_size, "devices": devices}
     matrices = {}
-    with progress_bar(len(labelled), "designs", progress) as bar:
+    with Progress(progress, "Comparing", len(labelled), "designs") as bar:
         for name, design in labelled.items():
             result = whole_run(key, models, design, keep_params=False, **options)
             matrices[name] = result.confusion(rule)
-            bar.update()
+            bar.advance()
     return DesignComparison(matrices, label or variable)
 
 

@@ -21,20 +21,22 @@ from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.core.arrays import PyTree, is_whole
 from pbcm_jax.core.closure import Closure, run
 from pbcm_jax.core.crossfit.draws import Draw, draw_all, with_whole_trials
+from pbcm_jax.core.crossfit.priors import PriorLike
 from pbcm_jax.core.crossfit.smoothed import soft_recovery
-from pbcm_jax.core.fitting import descend as lanes
-from pbcm_jax.core.fitting.fit import gof_at
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.fitting.fit import differentiable
+from pbcm_jax.core.fitting.plan import Plan
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, as_key, as_keys
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.spaces import Space
-from pbcm_jax.outcome import Status
-from pbcm_jax.run.crossfit import fitters_for, whole_run
-from pbcm_jax.run.engine import searches
-from pbcm_jax.run.engine.blocks import length, rows_of
-from pbcm_jax.run.engine.devices import Workers, on_its_devices, progress_bar
-from pbcm_jax.run.engine.simulator import as_keys
+from pbcm_jax.core.rows import length, rows_of
+from pbcm_jax.outcome import Fit, Status, is_answer
+from pbcm_jax.run.crossfit import whole_run
+from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
+from pbcm_jax.run.engine.fitter import Fitter, fitters_for
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.planning.compare_designs import check_rule
 from pbcm_jax.run.planning.free_variables import FreeVariables
 
@@ -44,12 +46,12 @@ _SOFTNESS = 0.25  # The temperature, as a share of the typical gap between two f
 
 @on_its_devices
 def optimize_design(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     design: Mapping[str, Any],
     free: Mapping[str, Space],
     *,
-    prior: Any,
+    prior: PriorLike,
     rule: Rule = "nominal",
     m: int = 5000,
     steps: int = 120,
@@ -59,7 +61,7 @@ def optimize_design(
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> OptimizedDesign:
     """Move some of a design's variables so that the models are recovered more often, on average.
 
@@ -79,7 +81,7 @@ def optimize_design(
 
     The other arguments are those of `uninformed`.
     """
-    key, models = inputs.as_key(key), inputs.as_models(models)
+    key, models = as_key(key), inputs.as_models(models)
     _check(rule, m, steps, batch_size, optimizer)
     check_rule(rule, models, gof)
     variables = FreeVariables(design, free, models)
@@ -148,7 +150,8 @@ class _Ascent:
         self.models = [with_whole_trials(m) for m in models] if variables.moves_trials else models
         self.variables, self.pilot, self.workers = variables, pilot, workers
         self.penalties = penalties_of(pilot, rule)[0]
-        self.fitters = fitters_for(self.models, variables.design, gof, solver, workers)
+        self.tie = jnp.asarray(pilot.tie_tolerance)  # As a plain number, it would compile anew.
+        self.fitters = fitters_for(self.models, variables.design, gof, solver, workers.backend)
 
     def climb(self, key: Array, optimizer: Any, steps: int, size: int, progress: bool) -> Array:
         """The coordinates after each step."""
@@ -169,49 +172,53 @@ class _Ascent:
         simulate = functools.partial(run, Closure(self.simulate, x, *sample))
         design, draws = jax.device_get(simulate(x, *sample))
         self.require_use(design, draws, sample[1])
-        for fitter in self.fitters:
-            fitter.prepare(draws.data)
+        plans = [self.plan(fitter) for fitter in self.fitters]
         slope, memory, path = None, optimizer.init(x), []
-        with progress_bar(steps, "steps", progress and self.workers.leads) as bar:
+        with Progress(progress and self.workers.leads, "Climbing", steps, "steps") as bar:
             for _ in range(steps):
                 sample = batch()
                 design, draws = jax.device_get(simulate(x, *sample))
-                optima = self.search(design, draws.data)
+                optima = self.search(plans, design, draws.data)
                 slope = slope or Closure(jax.grad(self.recovery), x, *sample, optima)
                 gradient = run(slope, x, *sample, optima)
                 self.require_finite(gradient, design)
                 x, memory = update(x, gradient, memory)
                 path.append(x)
-                bar.update()
+                bar.advance()
         return jnp.asarray(np.stack(path))
 
     def simulate(self, x: Array, bits: Array, params: list[Params]) -> tuple[PyTree, Draw]:
         design = self.variables.design | self.variables.at(x)
         return design, draw_all(as_keys(bits), self.models, params, design)
 
-    def search(self, design: PyTree, data: PyTree) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each model's best coordinates for each data set, and whether they converged."""
+    def plan(self, fitter: Fitter) -> Plan:
+        """The pilot's effort, but never its single start, which was tuned to the first design."""
+        starts, sources = self.pilot.settings["starts"][fitter.model.name], {"": fitter.no_guess}
+        light = fitter.light and fitter.model.name in self.pilot.settings["light"]
+        return Plan(fitter.solver, max(2, starts), fitter.no_library, sources, light=light)
 
-        def best(fitter: Any) -> tuple[np.ndarray, np.ndarray]:
-            # The pilot's single start was tuned to the starting design.
-            count = max(2, self.pilot.settings["starts"][fitter.model.name])
-            seeds = np.arange(length(data))
-            report = lanes.unpack(searches.independent(fitter.under(design), data, seeds, count))
-            return report.x, report.status == Status.CONVERGED
+    def search(self, plans: list[Plan], design: PyTree, data: PyTree) -> list[PyTree]:
+        """Each model's best coordinates for each data set, their GOFs and their statuses."""
 
-        return list(self.workers.map(best, self.fitters))
+        def best(job: tuple[Fitter, Plan]) -> PyTree:
+            fitter, plan = job
+            fits = fitter.under(design).fit(plan.policies[""], data, np.arange(length(data)))
+            return fits.x, fits.gof.astype(fits.x.dtype), fits.status
+
+        return list(self.workers.map(best, zip(self.fitters, plans, strict=True)))
 
     def recovery(self, x: Array, bits: Array, params: list[Params], optima: PyTree) -> Array:
         design, draws = self.simulate(x, bits, params)
-        gofs = [
-            jax.vmap(functools.partial(gof_at, f.model, design, f.gof, f.solver))(draws.data, *best)
-            for f, best in zip(self.fitters, optima, strict=True)
-        ]
+        gofs = []
+        for fitter, (best, gof, status) in zip(self.fitters, optima, strict=True):
+            attach = functools.partial(
+                differentiable, fitter.problem.replace(design=design), fitter.solver
+            )
+            gofs.append(jax.vmap(attach)(draws.data, best, Fit({}, gof, Status(status))).gof)
         scores = jnp.stack(gofs, axis=1) + self.penalties[None]
-        ok = jnp.stack([converged for _, converged in optima], axis=1) & jnp.isfinite(scores)
-        ok |= scores == jnp.inf
+        ok = jnp.stack([is_answer(status) for *_, status in optima], axis=1)
         first, second = jnp.sort(lax.stop_gradient(scores), axis=1).T[:2]
-        decided = ok.all(axis=1) & (second - first > self.pilot.tie_tolerance) & (second < jnp.inf)
+        decided = ok.all(axis=1) & (second - first > self.tie) & (second < jnp.inf)
         typical = jnp.nan_to_num(jnp.nanmedian(jnp.where(decided, second - first, jnp.nan)), nan=1)
         return soft_recovery(scores / (_SOFTNESS * typical), ok, draws).value
 

@@ -18,12 +18,15 @@ from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.planning import DesignComparison, SampleSize, worst_recovery
 from pbcm_jax.core.arrays import PyTree, is_whole
-from pbcm_jax.core.fitting.objective import Gof
+from pbcm_jax.core.crossfit.priors import PriorLike
+from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, as_key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.crossfit import whole_run
-from pbcm_jax.run.engine.devices import on_its_devices, progress_bar
+from pbcm_jax.run.engine.devices import Devices, on_its_devices
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.planning.compare_designs import check_rule
 
 _FIRST_N = 32
@@ -41,11 +44,11 @@ class TargetNotReached(ValueError):
 
 @on_its_devices
 def sample_size(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     design_for: Callable[[int], PyTree],
     *,
-    prior: Any,
+    prior: PriorLike,
     target: float,
     rule: Rule = "nominal",
     m: int = 4000,
@@ -55,7 +58,7 @@ def sample_size(
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> SampleSize:
     """The smallest n at which `design_for(n)` recovers every model with probability `target`.
 
@@ -70,7 +73,7 @@ def sample_size(
 
     The other arguments are those of `uninformed`.
     """
-    key, models = inputs.as_key(key), inputs.as_models(models)
+    key, models = as_key(key), inputs.as_models(models)
     _check(design_for, target, m, n_min, n_max)
     check_rule(rule, models, gof)
     first = max(n_min, min(_FIRST_N, n_max or _FIRST_N))
@@ -82,10 +85,10 @@ def sample_size(
     options |= {"progress": progress, "chunk_size": chunk_size, "devices": devices}
 
     lumpy: dict[int, bool] = {}  # Whether the same few data sets keep recurring.
-    with progress_bar(0, "runs", progress) as bar:
+    with Progress(progress) as bar:
 
         def measure(n: int, stream: int, m: int) -> Confusion:
-            bar.set_description(f"n = {n:,}")
+            bar.begin(f"Trying n = {n:,}", unit="runs")
             try:
                 result = whole_run(
                     jax.random.fold_in(key, stream), models, design_for(n), m=m, **options
@@ -97,7 +100,7 @@ def sample_size(
                 error.add_note(f"This was at n = {n:,}. n_min and n_max limit the search.")
                 raise
             finally:
-                bar.update()
+                bar.advance()
 
         search = _Search(measure, float(target), m, n_min, n_max)
         found = search.run(first)

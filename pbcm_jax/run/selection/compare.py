@@ -7,14 +7,16 @@ from typing import Any
 from pbcm_jax.analysis.comparison import Comparison
 from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.crossfit.priors import Prior
+from pbcm_jax.core.crossfit.priors import Prior, PriorLike
 from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.keys import Key, as_key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
-from pbcm_jax.run.crossfit import fitters_for
-from pbcm_jax.run.engine.devices import Workers, on_its_devices, progress_bar
+from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
+from pbcm_jax.run.engine.fitter import fitters_for
 from pbcm_jax.run.engine.from_priors import one_per_model
 from pbcm_jax.run.engine.observed import checked_data, observed_fit
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import check_chunk_size
 from pbcm_jax.run.selection.complexity import complexity
 from pbcm_jax.run.selection.evidence import log_evidence
@@ -22,17 +24,17 @@ from pbcm_jax.run.selection.evidence import log_evidence
 
 @on_its_devices
 def compare(
-    key: Any,
+    key: Key,
     models: Sequence[Model],
     design: PyTree,
     data: PyTree,
     *,
-    prior: Any = "uniform",
+    prior: PriorLike = "uniform",
     nml: bool = False,
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> Comparison:
     """One printable table of ML, AIC, BIC, FIA and log evidence, with each one's choice.
 
@@ -48,15 +50,16 @@ def compare(
         chunk_size, devices: As for `informed`.
     """
     check_chunk_size(chunk_size)
-    key, models = inputs.as_key(key), inputs.as_models(models, least=1)
-    fitters = fitters_for(models, design, "nll", solver, Workers(devices))
+    key, models = as_key(key), inputs.as_models(models, least=1)
+    workers = Workers(devices)
+    fitters = fitters_for(models, design, "nll", solver, workers.backend)
     batch = checked_data(fitters, data, "data", many=False)
     # The default prior does not exist on an infinite range, which should cost only that figure.
     default = isinstance(prior, str) and prior == "uniform"
     priors = [prior] * len(models) if default else one_per_model(prior, models)
     penalties: dict[str, dict[str, Estimate]] = {"fia": {}, "nml": {}} if nml else {"fia": {}}
     evidence: dict[str, Estimate] = {}
-    fits, described, refusals = {}, {}, []
+    described, refusals = {}, []
     options: dict[str, Any] = {"solver": solver, "progress": False}
     options |= {"chunk_size": chunk_size, "devices": devices}
 
@@ -65,12 +68,12 @@ def compare(
             column[name] = compute()
         except ValueError as refusal:
             refusals.append(str(refusal)[0].upper() + str(refusal)[1:])
-        bar.update()
+        bar.advance()
 
-    for fitter in fitters:
-        fitter.prepare(batch)
-        fits[fitter.model.name] = observed_fit(fitter, batch)
-    with progress_bar(len(models) * (len(penalties) + 1), "figures", progress) as bar:
+    with Progress(progress, "Fitting") as bar:
+        found = workers.map(lambda fitter: observed_fit(fitter, batch), fitters)
+        fits = {model.name: fit for model, fit in zip(models, found, strict=True)}
+        bar.begin("Integrating", len(models) * (len(penalties) + 1), "figures")
         for model, own in zip(models, priors, strict=True):
             for method, column in penalties.items():
                 penalty = functools.partial(

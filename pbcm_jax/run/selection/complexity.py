@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,16 +16,17 @@ from pbcm_jax.core.fitting.fit import as_solver
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.integration import jeffreys
 from pbcm_jax.core.integration.information import Volume, roots_at
+from pbcm_jax.core.keys import Key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
-from pbcm_jax.run.engine.devices import on_its_devices
+from pbcm_jax.run.engine.devices import Devices, on_its_devices
 from pbcm_jax.run.selection.integrals import joined, keys_for, log_volume
 from pbcm_jax.run.selection.nml import nml
 
 
 @on_its_devices
 def complexity(
-    key: Any,
+    key: Key,
     model: Model,
     design: PyTree,
     *,
@@ -34,7 +34,7 @@ def complexity(
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> Penalty:
     """The MDL penalty in nats, as an `Estimate`. Add it to the negative log-likelihood.
 

@@ -11,19 +11,22 @@ from jax import Array
 from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.compiling import compiled
-from pbcm_jax.core.crossfit.priors import Prior, sample_prior, volume_of
-from pbcm_jax.core.fitting.fit import fit_stamp
+from pbcm_jax.core.crossfit.priors import Prior, PriorLike, sample_prior, volume_of
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.integration import smc
+from pbcm_jax.core.integration.information import Volume
 from pbcm_jax.core.integration.posterior import Posterior, log_likelihood
 from pbcm_jax.core.integration.target import evaluate, first_points, is_feasible
+from pbcm_jax.core.keys import Key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.recorded import for_sampling
+from pbcm_jax.core.rows import in_blocks, length, rows_of
 from pbcm_jax.outcome import Status
-from pbcm_jax.run.crossfit import fitters_for
-from pbcm_jax.run.engine.blocks import in_blocks, length, rows_of
-from pbcm_jax.run.engine.devices import Workers, on_its_devices
+from pbcm_jax.run.engine.devices import Devices, on_its_devices
+from pbcm_jax.run.engine.fitter import fitters_for
 from pbcm_jax.run.engine.observed import checked_data
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import check_chunk_size
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.selection.integrals import (
@@ -41,16 +44,16 @@ _BLOCK = 2048
 
 @on_its_devices
 def log_evidence(
-    key: Any,
+    key: Key,
     model: Model,
     design: PyTree,
     data: PyTree,
     *,
-    prior: Any = "uniform",
+    prior: PriorLike = "uniform",
     solver: Solver | None = None,
     progress: bool = True,
     chunk_size: int | None = None,
-    devices: Any = None,
+    devices: Devices = None,
 ) -> Estimate:
     """The log marginal likelihood. The difference of two models' is their log Bayes factor.
 
@@ -68,7 +71,7 @@ def log_evidence(
     model = inputs.as_model(model)
     keys = keys_for(key, model.name, "evidence")
     prior = Prior(prior, model)
-    fitters = fitters_for([model], design, "nll", solver, Workers())
+    fitters = fitters_for([model], design, "nll", solver, jax.default_backend())
     design, data = fitters[0].design, rows_of(checked_data(fitters, data, "data", many=False), 0)
     if prior.is_jeffreys:
         volume = volume_of(model, design)
@@ -76,7 +79,7 @@ def log_evidence(
         part = _integrate(keys, model, design, data, volume, solver, progress)[0]
         return _ratio(part, total)
     _require_inside(next(keys), model, prior)
-    if prior.function.value or prior.draws or not any(s.n_free for s in prior.spaces.values()):
+    if prior.function or prior.draws or not any(s.n_free for s in prior.spaces.values()):
         return _average(keys, model, design, data, prior, progress)
     if prior.fixed or prior.spaces != model.params:
         spaces = model.fix(**prior.fixed).params | prior.spaces
@@ -100,20 +103,21 @@ def _integrate(
     model: Model,
     design: PyTree,
     data: PyTree,
-    volume: Any,
+    volume: Volume | None,
     solver: Solver | None,
     progress: bool,
 ) -> tuple[Estimate, Posterior]:
-    best = fit_many(model, design, rows_of(data, None), solver=solver, progress=False)
-    stamp = fit_stamp(model, design, data, "nll")
+    best = fit_many(model, design, rows_of(data, None), solver=solver, progress=progress)
+    recorded = for_sampling(model, design)
     plain, anchored = (
-        Posterior(model, design, data, volume, stamp, rows_of(best.params, 0), share)
+        Posterior(recorded, design, data, volume, rows_of(best.params, 0), share)
         for share in (0, 0.5)
     )
     if best.status[0] == Status.IMPOSSIBLE:
         return Estimate(-math.inf, 0.0), plain
     for posterior in (plain, anchored):
-        pool = smc.explore(next(keys), posterior)
+        with Progress(progress, "Exploring the posterior"):
+            pool = smc.explore(next(keys), posterior)
         _, _, (reached, _) = evaluate(posterior, pool.particles.z, next(keys))
         # A posterior's typical draw lies about k/2 nats below its peak.
         if (
@@ -133,33 +137,34 @@ def _integrate(
 
 def _require_inside(key: Array, model: Model, prior: Prior) -> None:
     """As in a run, a prior may not reach outside the model's spaces."""
-    if prior.function.value or prior.draws or prior.spaces != model.params:
-        drawn = jax.device_get(_proposals(model, prior, key))
+    if prior.function or prior.draws or prior.spaces != model.params:
+        drawn = jax.device_get(_proposals(prior, key))
         for row in range(_BLOCK if drawn else 0):
             params = rows_of(drawn, row)
             if all(np.isfinite(value).all() for value in params.values()):
                 model.checked(params, "A draw from the prior")
 
 
-def _proposals(model: Model, prior: Prior, key: Array) -> Params:
-    return jax.vmap(lambda key: prior.propose(key, model))(jax.random.split(key, _BLOCK))
+@compiled
+def _proposals(prior: Prior, key: Array) -> Params:
+    return jax.vmap(prior.propose)(jax.random.split(key, _BLOCK))
 
 
 def _average(
     keys: Iterator[Array], model: Model, design: PyTree, data: PyTree, prior: Prior, progress: bool
 ) -> Estimate:
     """The mean likelihood over the prior's feasible draws."""
-    stamp = fit_stamp(model, design, data, "nll")
+    recorded = for_sampling(model, design)
 
     def scored(params: Params) -> tuple[Array, Array]:
-        return _log_likelihoods(model, design, data, params, next(keys), stamp)
+        return _log_likelihoods(recorded, design, data, params, next(keys))
 
     def feasible_part(values: Any, feasible: Any) -> np.ndarray:
         return np.asarray(values, float)[np.asarray(feasible)]
 
     point = sample_prior(next(keys), model, design, prior)  # Refuses an infeasible prior.
-    if prior.function.value or any(space.n_free for space in prior.spaces.values()):
-        batch = lambda: feasible_part(*scored(_proposals(model, prior, next(keys))))  # noqa: E731
+    if prior.function or any(space.n_free for space in prior.spaces.values()):
+        batch = lambda: feasible_part(*scored(_proposals(prior, next(keys))))  # noqa: E731
         return log_mean(until_precise(batch, GOAL, 8, 1024, progress))
     if not prior.draws:
         return Estimate(float(scored(rows_of(point, None))[0][0]), 0.0)
@@ -168,9 +173,9 @@ def _average(
     return log_mean(feasible_part(*in_blocks(scored, _BLOCK, rows | prior.draws)))
 
 
-@compiled(static_argnums=5)
+@compiled
 def _log_likelihoods(
-    model: Model, design: PyTree, data: PyTree, params: Params, key: Array, stamp: str
+    model: Model, design: PyTree, data: PyTree, params: Params, key: Array
 ) -> tuple[Array, Array]:
     def one(params: Params) -> tuple[Array, Array]:
         feasible = is_feasible(key, model.distribution(params, design))

@@ -11,13 +11,12 @@ from jax import Array
 from scipy.special import logsumexp
 
 from pbcm_jax.analysis.estimate import Estimate
-from pbcm_jax.core.crossfit.replicate import stream_number
 from pbcm_jax.core.integration import jeffreys, smc
 from pbcm_jax.core.integration.information import Volume
 from pbcm_jax.core.integration.smc import Particles, SMCState
 from pbcm_jax.core.integration.target import Target, evaluate
-from pbcm_jax.core.model import inputs
-from pbcm_jax.run.engine.devices import progress_bar
+from pbcm_jax.core.keys import Key, as_key, stream_number
+from pbcm_jax.run.engine.progress import Progress
 
 GOAL = 0.01  # The error that is aimed at, in nats.
 _SIMULATED_GOAL = 0.03  # Simulated information costs a hundred times as much.
@@ -26,9 +25,9 @@ _STEP_BUDGET = 4096
 _FEW = 100  # With fewer effective draws than this, the error itself cannot be trusted.
 
 
-def keys_for(key: Any, name: str, purpose: str) -> Iterator[Array]:
+def keys_for(key: Key, name: str, purpose: str) -> Iterator[Array]:
     """Endless keys. Each model and figure has its own, so that their errors are independent."""
-    root = jax.random.fold_in(inputs.as_key(key), stream_number(f"{purpose} {name}"))
+    root = jax.random.fold_in(as_key(key), stream_number(f"{purpose} {name}"))
     return (jax.random.fold_in(root, i) for i in itertools.count())
 
 
@@ -57,13 +56,13 @@ def until_precise(
 ) -> np.ndarray:
     """Log weights from between `least` and `most` batches."""
     weights = np.zeros(0)
-    with progress_bar(least, "batches", progress) as bar:
+    with Progress(progress, "Integrating", least, "batches") as shown:
         for done in range(1, most + 1):
             weights = np.append(weights, batch())
             needed = np.ceil(done * (log_mean(weights).se / goal) ** 2)
-            bar.total = int(np.clip(needed, max(least, done), most))
-            bar.update()
-            if done == bar.total:
+            shown.bar.total = int(np.clip(needed, max(least, done), most))
+            shown.advance()
+            if done == shown.bar.total:
                 break
     return weights
 
@@ -86,7 +85,8 @@ def log_integral(
 ) -> Estimate:
     """Of a target that has `volume` as a factor, if that is given."""
     simulated = volume if volume and volume.simulations else None
-    steps = annealing_steps(keys, target, pool, 0.3 if simulated else 0.7)
+    with Progress(progress, "Tuning the annealing"):
+        steps = annealing_steps(keys, target, pool, 0.3 if simulated else 0.7)
     shifts = []
 
     def batch() -> np.ndarray:
@@ -122,7 +122,8 @@ def _refinement(key: Array, target: Target, volume: Volume, particles: Particles
 
 def log_volume(keys: Iterator[Array], volume: Volume, progress: bool) -> Estimate:
     """ln of the integral of the root of the information's determinant."""
-    survey = jeffreys.survey(volume)
+    with Progress(progress, "Exploring the space"):
+        survey = jeffreys.survey(volume)
     found = log_integral(keys, volume, survey.pool, volume, progress)
     # Against float64, extrapolating a share s of FLMP's volume was off by at most s² / 2.
     se = math.hypot(found.se, float(survey.unresolved) ** 2 / 2)

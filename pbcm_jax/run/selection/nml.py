@@ -20,8 +20,9 @@ from pbcm_jax.core.integration.posterior import log_marginals, simulate_at
 from pbcm_jax.core.integration.smc import Particles
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
+from pbcm_jax.core.rows import in_blocks, rows_of, stacked
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.engine.blocks import in_blocks, rows_of, stacked
+from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.selection.integrals import annealing_steps, joined, log_mean
 
@@ -76,8 +77,9 @@ def simulated_nml(keys: Iterator[Array], model: Model, design: PyTree, **options
     so the weights stay even at any number of parameters.
     """
     volume = volume_of(model, design, padded=True)
-    survey = jeffreys.survey(volume)
-    steps = annealing_steps(keys, volume, survey.pool, 0.5)
+    with Progress(options["progress"], "Exploring the space"):
+        survey = jeffreys.survey(volume)
+        steps = annealing_steps(keys, volume, survey.pool, 0.5)
 
     def draw() -> tuple[np.ndarray, Particles, PyTree]:
         particles, weights = jax.device_get(

@@ -2,31 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import jax.numpy as jnp
 from jax import Array
 
-from pbcm_jax.core.arrays import PyTree, epsilon, is_whole
+from pbcm_jax.core.arrays import PyTree, is_whole
+from pbcm_jax.core.fitting.endpoint import Endpoint, resolution
 from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.model.coordinates import Coordinates
-from pbcm_jax.outcome import Status
 
-RUNNING = -1
 MOST_STARTS = 1024
 
 
-class Endpoint(NamedTuple):
-    """Where descents stand."""
-
-    x: Any
-    loss: Any
-    margin: Any  # Losses closer than this are the same optimum.
-    status: Any
-    steps: Any
-
-
-class Descent(Protocol):
+class StepRule(Protocol):
     """A local search, run in lanes."""
 
     def init(self, objective: Objective, x: Array) -> PyTree:
@@ -71,19 +60,7 @@ class Solver(ABC):
     ) -> tuple[PyTree, Endpoint]: ...
 
 
-def resolution(tolerance: float) -> float:
-    """How far apart, in units of the loss, two converged fits of one optimum can be."""
-    return max(min(1e3 * tolerance, 1e-4), 10 * tolerance, 1e3 * epsilon())
-
-
 def magnitudes(coordinates: Coordinates, start: Array) -> Array:
     """The size of each coordinate: its range or, without one, its start."""
     width = (coordinates.upper - coordinates.lower)[:, None]
     return jnp.where(jnp.isfinite(width), width, jnp.where(start == 0, 1, jnp.abs(start)))
-
-
-def passing_status(objective: Objective, hidden: Array) -> Array:
-    """The status of fits that passed the test, in which rounding may hide this much loss."""
-    single = hidden.dtype == jnp.float32
-    limit, failure = (4e-3, Status.PRECISION) if single else (4e-4, Status.ROUNDING)
-    return jnp.where((objective.gof == "nll") & (hidden > limit), failure, Status.CONVERGED)

@@ -9,14 +9,16 @@ import optax
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.fitting.endpoint import RUNNING, Endpoint, margin_of, passing_status
 from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.fitting.solvers import quadratic
-from pbcm_jax.core.fitting.solvers.base import RUNNING, Endpoint, Solver, magnitudes, passing_status
+from pbcm_jax.core.fitting.solvers.base import Solver, magnitudes
 from pbcm_jax.core.lanewise import choose, lanewise, least_pivot
 from pbcm_jax.outcome import Status
 
 _STRETCH = 100  # Steps between convergence tests, which cost far more than a step.
-_ADAM = optax.adam(0.02)
+_ADAM = optax.adam(0.02)  # Fifty steps can cross a range.
+_SLOWING, _SLOWEST = 3, 1e-10  # The steps' divisor when a stretch gains nothing, and their limit.
 
 
 class _State(NamedTuple):
@@ -78,16 +80,18 @@ class ProjectedGradient(Solver):
 
         stuck = ~(state.loss - s.loss > 0.01 * floor)
         anew = self.init(objective, s.best)._replace(
-            loss=s.loss, size=s.size, throttle=s.throttle / 3, steps=s.steps
+            loss=s.loss, size=s.size, throttle=s.throttle / _SLOWING, steps=s.steps
         )
         s = jax.tree.map(lambda new, old: choose(stuck, new, old), anew, s)
-        margin = self.resolution * at.unit + 5 * floor
-        spent = s.throttle < 1e-10
+        margin = margin_of(self.tolerance, at.unit, floor)
+        spent = s.throttle < _SLOWEST
         passed = remaining <= jnp.where(spent, margin, floor)
         status = jnp.where(spent, Status.STALLED, RUNNING)
-        status = jnp.where(passed, passing_status(objective, floor), status)
+        status = jnp.where(passed, passing_status(objective.gof, floor), status)
         status = jnp.where(jnp.isfinite(s.loss), status, Status.INFEASIBLE)
-        return s, Endpoint(s.best, s.loss, margin, status, s.steps)
+        return s, Endpoint(
+            s.best, s.best, s.loss, margin, status, s.steps, jnp.ones_like(floor, bool)
+        )
 
     def _stretch(self, objective: Objective, state: _State, data: PyTree) -> _State:
         coordinates, size = objective.coordinates, state.size

@@ -1,36 +1,46 @@
-"""A lean form of the Newton solver, for smooth cellwise losses in finite spaces.
+"""The light solver: Newton's method from first derivatives, inside the bounds, for smooth losses.
 
-It has no barrier, learns no kinks and solves once per step, which makes it several times faster
-to run and to compile. Runs use it where a pilot shows that it finds every optimum, and hand
-whatever it cannot finish to the full solver.
+It has no barrier, learns no kinks, takes no Hessian and solves once per step. That makes it several
+times faster to run and to compile than the full solver, which takes on what it cannot finish.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from pbcm_jax.core.arrays import epsilon
-from pbcm_jax.core.fitting.objective import Objective, rounding
-from pbcm_jax.core.fitting.solvers.base import RUNNING, Endpoint, passing_status
-from pbcm_jax.core.lanewise import chain, choose, deepest_pivot, least_pivot, solve, take, total
+from pbcm_jax.core.arrays import PyTree, epsilon
+from pbcm_jax.core.fitting.endpoint import RUNNING, Endpoint, margin_of, passing_status
+from pbcm_jax.core.fitting.objective import LEAST_UNIT, Objective, rounding
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.solvers import secant
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
+from pbcm_jax.core.fitting.sparsity import Sparsity, gauss_newton
+from pbcm_jax.core.lanewise import choose, deepest_pivot, least_pivot, solve, total
 from pbcm_jax.outcome import Status
 
 MAX_STEPS = 60
+_MOST_SETBACKS = 24  # Refused trials. A smooth loss causes few, and a kink or a wall most.
+_LEAST_TRIALS = 4  # Per coordinate, for their gradients to say anything of the curvature.
+_BACKTRACK = 0.3  # What is left of a step after a refusal.
+_APPROACH = 0.1  # The least share of the way to a bound that an early step leaves.
+_PRESSED = 0.9  # A coordinate lands on its bound if that pulls this hard, beside its curvature.
+_CLOSE, _LEAVING = 1e-4, 1e-3  # Of a range, to a bound; and of that distance, for a step away.
+_MOST_LOGITS = 3  # In one step. The quadratic is no guide further along that path.
+_ARRIVING = 0.01  # How nearly a step must equal the way to a bound, to be meant for that bound.
+_CAUTION = 4  # Near 0/0 it can stop this many floors short, where another search may do better.
+_FIRM = 0.01  # In units: a coordinate that can change the loss by this much is on no plateau.
+_NEARBY = 2  # In nats: with less than this to gain, the curvature changes little between steps.
 
 
-class Sparsity(NamedTuple):
-    """Which coordinates reach which cells.
-
-    Coordinates that share no cell have one colour, and are differentiated together. The slopes
-    are stored by colour, then cell; the tables below index them, padded with zero weights.
-    """
-
-    seeds: Any  # (colours + 1, coordinates). The last is a direction that checks the others.
-    check: Any  # (colours, cells): the weights that should give the slopes in that direction.
-    own: Any  # (cell, slope, weight), each (most cells per coordinate, coordinates).
-    shared: Any  # (cell, slope, slope, weight), each (most per pair, coordinates, coordinates).
+def applies(problem: Problem, solver: Solver) -> bool:
+    if not (isinstance(solver, ProjectedNewton) and problem.size):
+        return False
+    program = problem.program()
+    summed = problem.gof == "nll" and program.n_summands >= _LEAST_TRIALS * problem.size
+    return not program.reverse_only and (problem.cellwise or summed)
 
 
 class _State(NamedTuple):
@@ -40,44 +50,44 @@ class _State(NamedTuple):
     remaining: Array
     step: Array
     trial: Array
-    hasty: Array  # Until a trial is refused.
+    setbacks: Array
     steps: Array
+    memory: secant.Memory | None  # For a sum over trials.
 
 
 class InteriorNewton(NamedTuple):
-    tolerance: Any
-    resolution: Any
-    # Some models converge faster on expected curvature, along logits, and some on observed.
-    use_information: Any
+    tolerance: float
     sparsity: Sparsity | None
-    blind: Any = True  # Whether a descent ends with an untested move, which may be onto a bound.
-    wary: Any = True  # Whether it looks for cancellation and for flat valleys, which takes time.
+    # Some models converge faster along logits, on expected curvature, and some along lines.
+    on_logits: Array
 
     def init(self, objective: Objective, x: Array) -> _State:
-        unknown, steps = jnp.full_like(x[0], jnp.inf), jnp.zeros(x.shape[1], "int32")
+        unknown, none = jnp.full_like(x[0], jnp.inf), jnp.zeros(x.shape[1], "int32")
         zero = jnp.zeros_like(unknown)
-        return _State(x, unknown, zero, zero, x, x, steps == 0, steps)
-
-    def step(self, objective: Objective, state: _State, data: Array) -> tuple[_State, Endpoint]:
-        x = state.trial
-        terms, unit = objective.terms(x, data)
-        weight = jnp.where(self.use_information, terms.information, terms.curvature)
-        prediction, gradient, diagonal, curvature = self._derivatives(
-            objective, x, terms.slope, weight
+        memory = secant.Memory(jnp.zeros_like(x), jnp.zeros((len(x), *x.shape)))
+        return _State(
+            x, unknown, zero, zero, x, x, none, none, None if objective.cellwise else memory
         )
+
+    def step(self, objective: Objective, state: _State, data: PyTree) -> tuple[_State, Endpoint]:
+        x, coordinates = state.trial, objective.coordinates
+        expansion, memory, scatter = self._expand(objective, state, data)
+        loss, unit, noise, gradient, diagonal, curvature = expansion
 
         # A coordinate stiffens as it nears the bound that it is heading for (Coleman and Li,
         # 1996), so it arrives there with no need to guess which bounds hold.
-        coordinates = objective.coordinates
-        lower, upper = coordinates.lower[:, None], coordinates.upper[:, None]
+        far = epsilon() ** -2  # It stands in for an infinite bound.
+        lower = jnp.where(coordinates.lower > -jnp.inf, coordinates.lower, -far)[:, None]
+        upper = jnp.where(coordinates.upper < jnp.inf, coordinates.upper, far)[:, None]
         for run in coordinates.simplices:
             upper = upper.at[run].set(2)
         bound = jnp.where(gradient > 0, lower, upper)
-        tiny = jnp.finfo(x.dtype).tiny ** 0.5
-        pull = jnp.abs(gradient) / jnp.maximum(jnp.abs(bound - x), tiny)
+        least = jnp.finfo(x.dtype).tiny ** 0.5
+        pull = jnp.abs(gradient) / jnp.maximum(jnp.abs(bound - x), least)
         # Expected information already grows towards a bound, and twice that would halve the steps.
-        stiffened = jnp.where(self.use_information, jnp.maximum(diagonal, pull), diagonal + pull)
-        scale = 1 / jnp.sqrt(stiffened + tiny)
+        expected = self.on_logits & objective.cellwise
+        stiffened = jnp.where(expected, jnp.maximum(diagonal, pull), diagonal + pull)
+        scale = 1 / jnp.sqrt(stiffened + least)
         if coordinates.simplices:
             # Only the ratios on a simplex matter, so its largest coordinate stays put.
             anchored = coordinates.largest(x)
@@ -88,81 +98,73 @@ class InteriorNewton(NamedTuple):
         step = scale * solution
         remaining = jnp.abs(total(step * gradient))
         # What could be left in a valley whose curvature is below the least pivot.
-        hidden = total(solution**2) * (least_pivot() ** 2 / deepest_pivot() * self.wary)
+        hidden = total(solution**2) * (least_pivot() ** 2 / deepest_pivot())
 
-        noise = epsilon() * jnp.abs(terms.loss)
-        if x.dtype == jnp.float32:
-            noise = rounding(terms.loss, prediction, terms.slope, weight)
-        noise += lax.cond(
-            self.wary, lambda: objective.cancellation(x, data, terms), lambda: 0 * unit
-        )
-        noise *= 2
-        accepted = terms.loss < state.loss + jnp.minimum(noise, 2 * state.noise - noise)
-        accepted &= jnp.isfinite(remaining + terms.loss)
+        accepted = loss < state.loss + jnp.minimum(noise, 2 * state.noise - noise)
+        accepted &= jnp.isfinite(remaining + loss)
         noise = jnp.where(accepted, noise, state.noise)
-        grid = total(coordinates.ulp(x) ** 2 * diagonal)
-        floor = jnp.maximum(self.tolerance * unit, noise + grid)
-        margin = self.resolution * unit + 5 * floor
+        floor = jnp.maximum(
+            self.tolerance * unit, noise + total(coordinates.ulp(x) ** 2 * diagonal)
+        )
+        margin = margin_of(self.tolerance, unit, floor)
         # Expected information can be so vast next to a bound that it hides the gain in leaving.
         behind = jnp.where(step > 0, upper - x, x - lower)
-        leaving = (behind < 1e-4 * (upper - lower)) & (jnp.abs(step) > 1e-3 * behind)
+        leaving = (behind < _CLOSE * (upper - lower)) & (jnp.abs(step) > _LEAVING * behind)
         # The last step needs no turn of its own if, at the present rate, it passes the test.
-        rate = jnp.where(self.blind & (remaining <= margin), remaining / state.remaining, 1)
-        done = accepted & ((remaining + hidden) * jnp.minimum(rate, 1) <= 2 * floor)
-        done &= ~(self.use_information & leaving.any(axis=0))
-        loss = jnp.where(accepted, terms.loss, state.loss)
-        status = jnp.where(jnp.isfinite(loss), RUNNING, Status.INFEASIBLE)
-        status = jnp.where(done, passing_status(objective, floor), status)
-        base = choose(accepted, x, state.x)
-        step, hasty = choose(accepted, step, 0.3 * state.step), accepted & state.hasty
+        rate = jnp.where(remaining <= margin, remaining / state.remaining, 1)
+        done = accepted & ((remaining + hidden) * jnp.fmin(rate, 1) <= 2 * floor)
+        done &= ~(self.on_logits & leaving.any(axis=0))
+        if scatter is not None:  # A secant can overstate the curvature, so the test is made twice.
+            done &= total(gradient**2 / (scatter + pull + least) * (scale > 0)) <= 10 * margin
+
+        first, setbacks = state.steps == 0, state.setbacks + ~accepted
+        loss = jnp.where(accepted | first, loss, state.loss)
+        stalled = (setbacks >= _MOST_SETBACKS) | first & ~accepted
+        status = jnp.where(stalled, Status.STALLED, RUNNING)
+        status = jnp.where(jnp.isfinite(loss), status, Status.INFEASIBLE)
+        caution = _CAUTION if x.dtype == jnp.float64 else 1
+        status = jnp.where(done, passing_status(objective.gof, caution * floor), status)
+        base, step = choose(accepted, x, state.x), choose(accepted, step, _BACKTRACK * state.step)
         # The loss may be infinite on a bound, so steps stop short, by less as the end nears.
-        short = jnp.where(accepted, jnp.clip(remaining / unit / 10, epsilon() ** 0.5, 0.1), 0.5)
-        least, most = lower + (base - lower) * short, upper - (upper - base) * short
+        short = jnp.clip(_APPROACH * remaining / unit, epsilon() ** 0.5, _APPROACH)
+        short = jnp.where(accepted, short, 0.5)
         trial = jnp.where(
-            self.use_information,
-            _on_logits(base, step, lower, upper, jnp.where(hasty, short, 1)[None]),
-            jnp.clip(base - step, least, most),
+            self.on_logits,
+            _on_logits(base, step, lower, upper, jnp.where(setbacks == 0, short, 1)[None]),
+            jnp.clip(base - step, lower + (base - lower) * short, upper - (upper - base) * short),
         )
-        landed = jnp.where(pull > 0.9 * diagonal, bound, trial)
-        landed = choose(done & self.blind, landed, base)
-        state = _State(
-            base, loss, noise, remaining, step, coordinates.normalise(trial), hasty, state.steps + 1
+        lands = (pull > _PRESSED * diagonal) & (jnp.abs(bound) < far)
+        refined = coordinates.normalise(choose(done, jnp.where(lands, bound, trial), base))
+        effect = jnp.maximum(diagonal * x**2, jnp.abs(gradient) * jnp.minimum(upper - lower, 1))
+        flat = ~jnp.all(effect > _FIRM * unit, axis=0)
+        memory = jax.tree.map(lambda new, old: choose(accepted, new, old), memory, state.memory)
+        trial, steps = coordinates.normalise(trial), state.steps + 1
+        state = _State(base, loss, noise, remaining, step, trial, setbacks, steps, memory)
+        return state, Endpoint(
+            base, refined, loss, jnp.nan_to_num(margin, posinf=0), status, steps, flat
         )
-        return state, Endpoint(coordinates.normalise(landed), loss, margin, status, state.steps)
 
-    def _derivatives(
-        self, objective: Objective, x: Array, slope: Array, weight: Array
-    ) -> tuple[Array, Array, Array, Array]:
-        """The prediction, and the loss's gradient, diagonal curvature and other curvature."""
+    def _expand(self, objective: Objective, state: _State, data: PyTree) -> tuple[PyTree, ...]:
+        """The trial's loss, unit, rounding error, gradient, diagonal and other curvature.
 
-        def along(seed: Array) -> tuple[Array, Array]:
-            tangent = jnp.broadcast_to(seed[:, None], x.shape)
-            return jax.jvp(objective.predictions, (x,), (tangent,))
-
-        if self.sparsity is None:
-            prediction, jacobian = jax.vmap(along, out_axes=(None, 1))(jnp.eye(len(x)))
-            gradient, curvature = chain(jacobian, slope, weight)
-            return prediction, gradient, jnp.diagonal(curvature).T, curvature
-
-        *by_colour, (prediction, checked) = map(along, self.sparsity.seeds)
-        # The pattern was seen at a few points only. Where it does not hold, the step is refused.
-        parts = [
-            slopes * weights[:, None]
-            for (_, slopes), weights in zip(by_colour, self.sparsity.check, strict=True)
-        ]
-        slack = epsilon() ** 0.5 * sum(map(jnp.abs, parts)) + 16 * epsilon() * jnp.abs(prediction)
-        slope = jnp.where(jnp.abs(sum(parts) - checked) <= slack, slope, jnp.nan)
-
-        # In one table, these are worked out in vectors. XLA would fuse one alone into its gather.
-        slopes = jnp.concatenate([*(slopes for _, slopes in by_colour), slope])
-        last = len(slopes) - len(slope)
-        cell, own, present = self.sparsity.own
-        own = take(slopes, own) * present[..., None]
-        gradient = total(own * take(slopes, last + cell))
-        diagonal = total(own**2 * take(weight, cell))
-        cell, left, right, present = self.sparsity.shared
-        products = take(slopes, left) * take(slopes, right) * take(weight, cell)
-        return prediction, gradient, diagonal, total(products * present[..., None])
+        For a sum over trials, also the secant's memory and the diagonal that it corrected.
+        """
+        x = state.trial
+        if state.memory is None:
+            terms, unit = objective.terms(x, data)
+            weight = jnp.where(self.on_logits, terms.information, terms.curvature)
+            prediction, *slopes = gauss_newton(objective, self.sparsity, x, terms.slope, weight)
+            noise = epsilon() * jnp.abs(terms.loss)
+            if x.dtype == jnp.float32:
+                noise = rounding(terms.loss, prediction, terms.slope, weight)
+            return (terms.loss, unit, 2 * noise, *slopes), None, None
+        loss, gradient, scatter = objective.scores(x, data)
+        near = (state.remaining < _NEARBY) & (state.steps > 0)
+        curvature, memory = secant.corrected(scatter, gradient, x - state.x, state.memory, near)
+        noise = 4 * epsilon() * (jnp.abs(loss) + total(jnp.abs(gradient * x)))
+        unit = jnp.clip(jnp.abs(loss), LEAST_UNIT, 1)
+        diagonal, plain = (jnp.abs(jnp.diagonal(matrix).T) for matrix in (curvature, scatter))
+        return (loss, unit, noise, gradient, diagonal, curvature), memory, plain
 
 
 def _on_logits(x: Array, step: Array, lower: Array, upper: Array, short: Array) -> Array:
@@ -175,10 +177,10 @@ def _on_logits(x: Array, step: Array, lower: Array, upper: Array, short: Array) 
     near = jnp.minimum(below, above)
     change = -step * width / (below * above)
     # A step of about the whole distance to a bound would only shorten it by a factor of e.
-    arriving = (jnp.abs(jnp.abs(step) - near) < 0.01 * near) & ((step > 0) == (below < above))
+    arriving = (jnp.abs(jnp.abs(step) - near) < _ARRIVING * near) & ((step > 0) == (below < above))
     haste = jnp.clip(epsilon() ** 0.7 * width / near, short, 1)
     haste = jnp.where(arriving, haste, 1)
-    odds = jnp.exp(jnp.clip(change, -3, 3))
+    odds = jnp.exp(jnp.clip(change, -_MOST_LOGITS, _MOST_LOGITS))
     below *= odds * jnp.where(step > 0, haste, 1)
     above *= jnp.where(step > 0, 1, haste)
     share = width / (below + above)

@@ -16,15 +16,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.fitting.endpoint import RUNNING, Endpoint, margin_of, passing_status
 from pbcm_jax.core.fitting.objective import Expansion, Objective
 from pbcm_jax.core.fitting.solvers import quadratic
-from pbcm_jax.core.fitting.solvers.base import RUNNING, Endpoint, Solver, magnitudes, passing_status
+from pbcm_jax.core.fitting.solvers.base import Solver, magnitudes
 from pbcm_jax.core.lanewise import choose, deepest_pivot
 from pbcm_jax.outcome import Status
 
-_FIRST_DAMPING = 1e-2
-_SETBACKS_BEFORE_LEARNING = 12
-_CRAWL, _CRAWLING_TOLERANCE = 500, 2e-5
+_FIRST_DAMPING = 1e-2  # Most starts are near enough for almost a whole Newton step.
+_GOOD, _FAIR = 0.75, 0.25  # Shares of the expected gain: the usual bounds of a trust region.
+_RELAXING = 10  # The damping's divisor after a good step.
+_MOST_DOUBLINGS = 6  # Of what a refusal adds to the damping, so that one bad run can be undone.
+_SETBACKS_BEFORE_LEARNING = 12  # A smooth loss seldom causes this many.
+_FORGETTING = 3  # The learnt curvature's divisor after a good step, which has left the kink.
+_FIRST_BARRIER = 0.1  # In units: too light to move the optimum to another basin.
+_FADING = 30  # The barrier's divisor each time that a descent has settled behind it.
+_CLEAR = 10  # Tolerances: a gain that is surely no rounding error.
+_CRAWL, _CRAWLING_TOLERANCE = 500, 2e-5  # Steps, and nats: a fiftieth of what counts as a miss.
 
 
 class _State(NamedTuple):
@@ -106,7 +114,7 @@ class ProjectedNewton(Solver):
         step = quadratic.propose(
             objective.coordinates, s.x, at, s.size, s.damping, s.pressure > 0, enough
         )
-        moved = state.at.loss - s.at.loss > 10 * floor
+        moved = state.at.loss - s.at.loss > _CLEAR * floor
         remaining = jnp.where(step.undamped, step.remaining, jnp.where(moved, jnp.inf, s.remaining))
 
         # A short step proves nothing if damping or learnt curvature made it short. Then both are
@@ -114,17 +122,19 @@ class ProjectedNewton(Solver):
         merit = s.at.loss + s.at.barrier
         still = step.remaining <= enough
         smooth = step.undamped & ~step.singular & ~jnp.any(s.learnt != 0, axis=(0, 1))
-        settled = still & (smooth | (s.checkpoint - merit <= 10 * enough))
+        settled = still & (smooth | (s.checkpoint - merit <= _CLEAR * enough))
         forget = still & ~settled
 
         raised = there.beyond_wall & (weight == 0)
         lowered = settled & ~faded
-        new_weight = jnp.where(lowered, jnp.maximum(weight / 30, floor), weight)
-        new_weight = jnp.where(raised, 0.1 * s.at.unit, new_weight)
+        new_weight = jnp.where(lowered, jnp.maximum(weight / _FADING, floor), weight)
+        new_weight = jnp.where(raised, _FIRST_BARRIER * s.at.unit, new_weight)
         again = raised | lowered | forget
 
-        margin = self.resolution * s.at.unit + 5 * floor
-        status = jnp.where(remaining <= margin, passing_status(objective, floor), Status.STALLED)
+        margin = margin_of(self.tolerance, s.at.unit, floor)
+        status = jnp.where(
+            remaining <= margin, passing_status(objective.gof, floor), Status.STALLED
+        )
         status = jnp.where(settled & ~again, status, RUNNING)
         status = jnp.where(jnp.isfinite(s.at.loss), status, Status.INFEASIBLE)
         s = s._replace(
@@ -141,7 +151,7 @@ class ProjectedNewton(Solver):
             remaining=remaining,
             steps=s.steps + 1,
         )
-        return s, Endpoint(s.x, s.at.loss, margin, status, s.steps)
+        return s, Endpoint(s.x, s.x, s.at.loss, margin, status, s.steps, jnp.ones_like(floor, bool))
 
 
 def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
@@ -152,7 +162,7 @@ def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
     # A gain must outweigh any rounding error that comes with it.
     accepted = valid & ((gain > jnp.maximum(there.noise - 2 * s.at.noise, 0)) | afresh)
     quality = jnp.where(afresh, 0.5, gain / s.expected)
-    good, fair = accepted & (quality > 0.75), accepted & (quality > 0.25)
+    good, fair = accepted & (quality > _GOOD), accepted & (quality > _FAIR)
 
     def learn() -> tuple[Array, Array]:
         step = s.trial - s.x
@@ -160,7 +170,7 @@ def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
         bend = jnp.sum(jump * step, axis=0)
         taught = s.learning & valid & ~fair & (bend > s.expected)
         learnt = choose(taught, s.learnt + jump[:, None] * (jump / bend[None])[None], s.learnt)
-        return choose(good, learnt / 3, learnt), taught
+        return choose(good, learnt / _FORGETTING, learnt), taught
 
     learnt, taught = lax.cond(s.learning.any(), learn, lambda: (s.learnt, s.learning))
 
@@ -168,9 +178,11 @@ def _judge_trial(objective: Objective, s: _State, there: Expansion) -> _State:
     landed = ((s.trial <= lower) | (s.trial >= upper)) & (s.trial != s.x)
     bad_landing = ~valid & landed.any(axis=0)
     refusals = jnp.where(accepted | taught | bad_landing, 0, s.refusals + 1)
-    firmer = s.damping + s.stiffness * jnp.where(accepted, 0.5, 1 << jnp.minimum(refusals, 6))
+    firmer = s.damping + s.stiffness * jnp.where(
+        accepted, 0.5, 1 << jnp.minimum(refusals, _MOST_DOUBLINGS)
+    )
     damping = jnp.where(
-        taught | good, s.damping / 10, jnp.where(fair | bad_landing, s.damping, firmer)
+        taught | good, s.damping / _RELAXING, jnp.where(fair | bad_landing, s.damping, firmer)
     )
     at = jax.tree.map(lambda new, old: choose(accepted, new, old), there, s.at)
     # A start without a slope is of no use, but an infinite loss there is worth reporting.
