@@ -14,7 +14,7 @@ from jax.extend import core
 
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.closure import apply, equations, scan_layout
-from pbcm_jax.core.lanewise import fast_log
+from pbcm_jax.core.lanewise import fast_erf, fast_log
 
 _FEW = 8  # So few values are quicker to sum or to choose among when that is written out.
 _ELEMENTWISE = {
@@ -28,6 +28,7 @@ _REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_and": lax.bitwise_and,
     "reduce_or": lax.bitwise_or,
 }
+_VECTORISED: dict[str, Callable[[Array], Array]] = {"log": fast_log, "erf": fast_erf}
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
@@ -93,8 +94,8 @@ class _Batch:
             return [first.transpose(*params["permutation"], len(shape) - 1)]
         if name in ("concatenate", "stack"):
             return apply(equation, list(map(self.spread, inputs)))
-        if name == "log" and jax.default_backend() == "cpu":
-            return [fast_log(first)]
+        if name in _VECTORISED and jax.default_backend() == "cpu":
+            return [_VECTORISED[name](first)]
         if name in _ELEMENTWISE:
             return apply(equation, [jnp.broadcast_to(self.spread(v), shape) for v in inputs])
         if (

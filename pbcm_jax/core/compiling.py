@@ -2,7 +2,10 @@
 
 import collections
 import functools
+import gc
+import threading
 from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 import jax
@@ -17,16 +20,21 @@ Options = Mapping[str, int | str]
 
 # Other hardware ignores these. XLA's default leaves half of an AVX-512 register idle.
 FAST_CODE: dict[str, int | str] = {"xla_cpu_prefer_vector_width": 512}
-# The older emitters, which later versions lack, compile in two thirds of the time.
-FAST_COMPILE = FAST_CODE | (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
+FAST_COMPILE = dict(FAST_CODE)
+if jax.__version_info__ < (0, 11):
+    # The older emitters, which later versions lack, compile in two thirds of the time, but do not
+    # vectorise a loop that overwrites its input.
+    FAST_CODE["xla_cpu_use_fusion_emitters"] = True
+    FAST_COMPILE["xla_cpu_use_fusion_emitters"] = False
 # Sharing a short loop between threads costs more than it saves.
 ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# A program holds up to about 1,000 memory mappings, and Linux aborts a process at 65,530.
 MOST_PROGRAMS = 128
+# A search can hold thousands of memory mappings, and Linux aborts a process at 65,530.
+MOST_MAPPINGS = 40_000
+_MAPPINGS = Path("/proc/self/maps")
 
 _programs: collections.OrderedDict[Hashable, Callable[..., PyTree]] = collections.OrderedDict()
+_grown = threading.Event()
 
 
 def under_trace(tree: PyTree = ()) -> bool:
@@ -54,11 +62,22 @@ def compiled(fn: Callable[..., Answer], options: Options = FAST_COMPILE) -> Call
 
             flat.__name__ = fn.__name__
             program = jax.jit(flat, compiler_options=None if nested else dict(options))
+            _grown.set()
         program = _programs.setdefault(key, program)
         _programs.move_to_end(key)
         return program(*leaves)
 
     return call
+
+
+def _make_room() -> None:
+    _grown.clear()
+    crowded = _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS
+    kept = len(_programs) // 2 if crowded else MOST_PROGRAMS
+    while len(_programs) > kept:
+        _programs.popitem(last=False)
+    if crowded:
+        gc.collect()
 
 
 def public(fn: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
@@ -71,8 +90,8 @@ def public(fn: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
 
     @functools.wraps(fn)
     def relaxed(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
-        while len(_programs) > MOST_PROGRAMS:
-            _programs.popitem(last=False)
+        if _grown.is_set():
+            _make_room()
         with (
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),

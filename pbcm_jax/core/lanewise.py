@@ -43,6 +43,24 @@ def total(terms: Array) -> Array:
     return functools.reduce(operator.add, jnp.unstack(terms))
 
 
+def stored(x: Array) -> Array:
+    """`x`, computed once. On CPUs, XLA repeats cheap arithmetic for each use, but no division."""
+    if jax.default_backend() != "cpu":
+        return x
+    return x / jnp.where(jnp.isnan(x), 2, 1).astype(x.dtype)
+
+
+def fast_erf(x: Array) -> Array:
+    """`erf` as arithmetic that vectorises: on CPUs, XLA's is a call per float64."""
+    if x.dtype != np.float64:
+        return lax.erf(x)
+    series = jnp.zeros_like(x)
+    for k in range(11, -1, -1):
+        coefficient = (-1) ** k * 2 / (math.sqrt(math.pi) * math.factorial(k) * (2 * k + 1))
+        series = series * x * x + coefficient
+    return jnp.where(jnp.abs(x) < 0.5, x * series, jnp.sign(x) * (1 - lax.erfc(jnp.abs(x))))
+
+
 @jax.custom_jvp
 def fast_log(x: Array) -> Array:
     """`log` as arithmetic that vectorises: on CPUs, XLA's can be a call per float64."""

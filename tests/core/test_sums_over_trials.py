@@ -167,3 +167,27 @@ def test_data_that_are_certain_at_a_bound():
     fits = pbcm.fit_many(own(log_prob, Interval(0, 1)), {}, datasets, progress=False)
     assert fits.ok.all()
     np.testing.assert_allclose(fits.params["x"], datasets.mean(axis=1), atol=1e-5)
+
+
+def test_a_masked_trials_edge_holds_no_descent():
+    mask = np.arange(20) > 0
+
+    class Shifted:
+        def __init__(self, shift, scale):
+            self.shift, self.scale = shift, scale
+
+        def sample(self, key):
+            return self.shift + self.scale * jax.random.exponential(key, mask.shape)
+
+        def log_prob(self, y):
+            inside = -(y - self.shift) / self.scale - jnp.log(self.scale)
+            return jnp.where(mask, jnp.where(y >= self.shift, inside, -jnp.inf), 0)
+
+    space, y = (
+        dict.fromkeys(["shift", "scale"], pbcm.Interval(0, 10)),
+        np.r_[1, 2 + np.arange(19) / 9],
+    )
+    model = pbcm.Model(lambda p, _: Shifted(**p), space, start={"shift": 0.5, "scale": 1})
+    fit = pbcm.fit(model, {}, y, solver=pbcm.ProjectedNewton(starts=1))
+    assert fit.ok
+    np.testing.assert_allclose([fit.params["shift"], fit.params["scale"]], [2, 1], atol=1e-4)

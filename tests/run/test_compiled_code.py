@@ -1,6 +1,7 @@
 """Code is compiled once for what a model computes, and not kept for ever."""
 
 import gc
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +55,11 @@ def test_functions_that_are_defined_again_compile_nothing(run):
     assert seen == []
 
 
-def test_the_programs_of_old_models_are_freed(monkeypatch):
+@pytest.mark.parametrize("limit", ["MOST_PROGRAMS", "MOST_MAPPINGS"])
+def test_the_programs_of_old_models_are_freed(monkeypatch, limit):
+    if limit == "MOST_MAPPINGS" and sys.platform != "linux":
+        pytest.skip("only Linux limits memory mappings")
+
     def programs_after(exponents):
         for exponent in exponents:
             model = pbcm.Model(lambda p, d, b=exponent: pbcm.Binomial(100, d["t"] ** -b), {})
@@ -66,6 +71,6 @@ def test_the_programs_of_old_models_are_freed(monkeypatch):
         return len(jax.devices()[0].client.live_executables())
 
     monkeypatch.setattr(compiling, "_programs", type(compiling._programs)())
-    monkeypatch.setattr(compiling, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(compiling, limit, 2)
     before = programs_after([0.1, 0.2, 0.3])
     assert programs_after([0.4, 0.5, 0.6, 0.7]) <= before

@@ -19,6 +19,8 @@ from pbcm_jax.outcome import Status
 
 _MOST_LANES = {"cpu": 64, "accelerator": 2**15}
 _MOST_SLOPES = {"cpu": 2**17, "accelerator": 2**26}  # As many as stay in cache, or fill a card.
+# On a CPU, XLA does not vectorise a loop over fewer lanes well, which costs more than the cache.
+_VECTORS, _MOST_FOR_VECTORS = 32, 2**18
 _WIDER_FOR_LOOPS = 2  # Each operation of each trial has a fixed cost, which more lanes share.
 
 
@@ -37,8 +39,11 @@ class _Queue(NamedTuple):
 def lane_count(objective: Objective, backend: str, *, light: bool = True) -> int:
     n = objective.coordinates.size
     wider = _WIDER_FOR_LOOPS if light and objective.program.loops else 1
-    fitting = for_backend(_MOST_SLOPES, backend) // max(1, n * max(objective.problem.n_cells, n))
-    return wider * min(for_backend(_MOST_LANES, backend), 2 ** (max(fitting, 2).bit_length() - 1))
+    slopes = max(1, n * max(objective.problem.n_cells, n))
+    fitting = for_backend(_MOST_SLOPES, backend) // slopes
+    lanes = wider * min(for_backend(_MOST_LANES, backend), 2 ** (max(fitting, 2).bit_length() - 1))
+    vectorised = light and not objective.cellwise and slopes <= _MOST_FOR_VECTORS
+    return max(lanes, _VECTORS) if vectorised else lanes
 
 
 def descend(

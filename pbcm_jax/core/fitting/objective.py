@@ -14,7 +14,7 @@ from pbcm_jax.core.distributions.base import Distribution, Normal, Terms
 from pbcm_jax.core.fitting import jacobian
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.fitting.program import HOPELESS
-from pbcm_jax.core.lanewise import chain
+from pbcm_jax.core.lanewise import chain, stored
 from pbcm_jax.core.model.coordinates import Coordinates
 
 LEAST_UNIT = 1e-12  # In nats. A likelihood that can reach 1 would otherwise be chased for ever.
@@ -160,7 +160,7 @@ class Objective:
 
         (loss, _), (gradient, scores) = in_lanes(jacobian.with_slopes(summands), x, data)
         ones = jnp.ones_like(scores[:, 0])
-        summed, products = chain(scores, ones, ones)
+        summed, products = chain(stored(scores), ones, ones)
         return loss, gradient, products - summed[:, None] * summed[None] / len(scores)
 
     def _terms(self, x: Array, data: Array) -> tuple[Terms, Array]:

@@ -71,10 +71,24 @@ class Program:
             slot |= zip(equation.outvars, outputs, strict=True)
         return list(map(find, traced.jaxpr.outvars))
 
-    def _run(self, params: PyTree, data: PyTree, apply: Callable[..., Any]) -> list[Any]:
+    def _leading_to(self, slots: set[int]) -> list[_Step]:
+        steps = []
+        for step in reversed(self._steps):
+            if not slots.isdisjoint(step.outputs):
+                slots = slots.union(step.inputs)
+                steps.append(step)
+        return steps[::-1]
+
+    def _run(
+        self,
+        params: PyTree,
+        data: PyTree,
+        apply: Callable[..., Any],
+        wanted: set[int] | None = None,
+    ) -> list[Any]:
         arguments = jax.tree.leaves((params, data))
         slots = [*arguments, *self._slots[len(arguments) :]]
-        for step in self._steps:
+        for step in self._leading_to(wanted or {self._result}):
             for slot, value in zip(
                 step.outputs, apply(step, [slots[i] for i in step.inputs]), strict=True
             ):
@@ -85,6 +99,11 @@ class Program:
     def arrays(self) -> list[Any]:
         """The arrays that the function reads besides its arguments."""
         return list(self._traced.consts)
+
+    @property
+    def work(self) -> int:
+        """About how many numbers one evaluation computes."""
+        return _work([step.equation for step in self._steps if step.varies])
 
     @property
     def adaptive(self) -> bool:
@@ -226,7 +245,8 @@ class Program:
 
     def slack(self, params: PyTree, data: PyTree) -> Array:
         """How far each entry of the `edges` is from its fatal outcome, as one vector."""
-        slots, parts = self._run(params, data, _apply), []
+        compared = {i for number, _ in self.edges for i in self._steps[number].inputs}
+        slots, parts = self._run(params, data, _apply, compared), []
         for number, fatal in self.edges:
             step = self._steps[number]
             sign = _COMPARISONS[step.equation.primitive.name] * (-1 if fatal else 1)
@@ -234,6 +254,15 @@ class Program:
             last_digit = jax.lax.stop_gradient(epsilon() * (jnp.abs(left) + jnp.abs(right)))
             parts.append(jnp.ravel(sign * (left - right) + last_digit))
         return jnp.concatenate(parts)
+
+
+def _work(outer: Sequence[Any]) -> int:
+    work = 0
+    for equation in outer:
+        inner = [_work(jaxpr.eqns) for jaxpr in core.jaxprs_in_params(equation.params)]
+        own = sum(getattr(atom.aval, "size", 0) for atom in equation.outvars)
+        work += equation.params.get("length", 1) * sum(inner) if inner else own
+    return work
 
 
 def _may_mislead(equation: Any) -> bool:

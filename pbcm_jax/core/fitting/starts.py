@@ -74,14 +74,15 @@ class Guess(NamedTuple):
 
 
 def features(datasets: PyTree, xp: ModuleType) -> Numbers:
-    """1, and each array's values or, if too many to learn from, its first three moments."""
+    """1, and each array's values or, if too many to learn from, three moments and the least."""
     columns = []
     for leaf in jax.tree.leaves(datasets):
         values = xp.reshape(leaf, (len(leaf), -1)).astype(float)
         if values.shape[1] > _MOST_FEATURES:
             mean = values.mean(axis=1, keepdims=True)
             second, third = (xp.mean((values - mean) ** k, axis=1, keepdims=True) for k in (2, 3))
-            values = xp.concatenate([mean, xp.sqrt(second), xp.cbrt(third)], axis=1)
+            least = values.min(axis=1, keepdims=True)
+            values = xp.concatenate([mean, xp.sqrt(second), xp.cbrt(third), least], axis=1)
         columns.append(values)
     return xp.concatenate([xp.ones_like(columns[0][:, :1]), *columns], axis=1)
 

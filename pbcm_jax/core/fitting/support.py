@@ -1,5 +1,6 @@
-"""Getting into a support that moves with the parameters, from a start that lies outside it."""
+"""A support that moves with the parameters: getting into it, and staying there."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import PyTree, as_float, tiny
+from pbcm_jax.core.arrays import PyTree, as_float, epsilon, tiny
+from pbcm_jax.core.batching import in_lanes
 from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.fitting.program import HOPELESS
-from pbcm_jax.core.lanewise import least_pivot, solve
+from pbcm_jax.core.lanewise import least_pivot, solve, total
 
 _MOST_STEPS = 40
 _SHARES = 2.0 ** np.arange(1, -7, -1)  # Of a step: those that are tried.
 _INSET = 0.1  # A step aims this share of the worst excess inside, or it would only near an edge.
 _LEAST_GAIN = 0.01
+_CLEARANCE = 64  # Last digits that a step along an edge keeps from it, or rounding would cross.
 
 
 class _State(NamedTuple):
@@ -63,3 +66,42 @@ def entered(objective: Objective, data: PyTree, x: Array) -> Array:
     outside = ~(objective.loss(x, data) < HOPELESS)
     state = _State(x, jnp.int32(0), outside)
     return lax.while_loop(lambda s: s.going & (s.steps < _MOST_STEPS), advance, state).x
+
+
+class Held(NamedTuple):
+    step: Array
+    borne: Array  # The part of the gradient that the edge bears.
+    blocked: Array
+    across: Array  # A point just beyond it.
+
+
+def held_back(
+    objective: Objective,
+    x: Array,
+    data: PyTree,
+    step: Array,
+    short: Array,
+    inverse: Callable[[Array], Array],
+) -> Held:
+    """Newton's `step` down in each lane, bent along the first edge that it would cross.
+
+    It then leaves the share `short` of the way there. `inverse` divides by the curvature.
+    """
+
+    def first_edge(x: Array, step: Array, data: PyTree) -> tuple[Array, Array]:
+        slack, along = jax.linearize(lambda x: objective.slack(x, data), x)
+        # An entry that is past its edge at a feasible point is masked.
+        used = jnp.where(slack > 0, jnp.nan_to_num(along(step) / slack), 0)
+        chosen = (used == used.max()) & (used > 0)
+        weights = chosen / jnp.maximum(chosen.sum(), 1).astype(x.dtype)
+        (normal,) = jax.linear_transpose(along, x)(weights)
+        return jnp.where(chosen, weights * slack, 0).sum(), normal
+
+    room, normal = in_lanes(first_edge, x, step, data)
+    away = inverse(normal)
+    left = jnp.maximum(short * room, _CLEARANCE * epsilon() * total(jnp.abs(normal * x)))
+    force = (total(normal * step) - room + left) / total(normal * away)
+    blocked = (force > 0) & (force < jnp.inf)
+    across = x - 2 * (room + left) * away / total(normal * away)
+    bent, borne = step - force * away, jnp.where(blocked, force * normal, 0)
+    return Held(jnp.where(blocked, bent, step), borne, blocked, across)

@@ -30,12 +30,14 @@ class Progress:
         self.begin(phase, total, unit)
 
     def __enter__(self) -> Self:
-        self._clock.start()
+        if not self.bar.disable:
+            self._clock.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
-        self._clock.join()
+        if self._clock.is_alive():
+            self._clock.join()
         self.bar.close()
 
     def _keep_time(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, as_arrays
+from pbcm_jax.core.closure import Closure, run
 from pbcm_jax.core.crossfit.draws import trials_of
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.coordinates import Coordinates
@@ -131,7 +132,7 @@ def _trials_per_unit(
         n = trials_of(model.distribution(inputs.blank_params(model), design | values))
         return jnp.zeros(1) if n is None else n.ravel()
 
-    slopes = jax.jit(jax.jacfwd(trials))(values)
+    slopes = run(Closure(jax.jacfwd(trials), values), values)
     return {name: np.abs(np.asarray(slope, float)).max(axis=0) for name, slope in slopes.items()}
 
 

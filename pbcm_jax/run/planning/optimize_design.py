@@ -110,7 +110,7 @@ def optimize_design(
         found=found,
         gain=Estimate(float(gains.mean()), float(error)),
         comparison=DesignComparison(matrices, "design"),
-        path=jax.device_get(jax.jit(jax.vmap(variables.at))(path)),
+        path=jax.device_get(run(Closure(jax.vmap(variables.at), path), path)),
         n_fits=len(models) ** 2 * (_POOL + steps * batch_size + 2 * len(gains)),
     )
 
@@ -163,7 +163,6 @@ class _Ascent:
             bits = rng.integers(2**32, size=(len(pool), size, 2), dtype="uint32")
             return bits, [rows_of(draws, rng.integers(_POOL, size=size)) for draws in pool]
 
-        @jax.jit
         def update(x: Array, gradient: Array, memory: PyTree) -> tuple[Array, PyTree]:
             change, memory = optimizer.update(coordinates.free_part(x, -gradient), memory, x)
             return coordinates.project(x + change), memory
@@ -174,6 +173,7 @@ class _Ascent:
         self.require_use(design, draws, sample[1])
         plans = [self.plan(fitter) for fitter in self.fitters]
         slope, memory, path = None, optimizer.init(x), []
+        step = Closure(update, x, x, memory)
         with Progress(progress and self.workers.leads, "Climbing", steps, "steps") as bar:
             for _ in range(steps):
                 sample = batch()
@@ -182,7 +182,7 @@ class _Ascent:
                 slope = slope or Closure(jax.grad(self.recovery), x, *sample, optima)
                 gradient = run(slope, x, *sample, optima)
                 self.require_finite(gradient, design)
-                x, memory = update(x, gradient, memory)
+                x, memory = run(step, x, gradient, memory)
                 path.append(x)
                 bar.advance()
         return jnp.asarray(np.stack(path))

@@ -14,10 +14,12 @@ from pbcm_jax.core.arrays import PyTree, epsilon
 from pbcm_jax.core.fitting.endpoint import RUNNING, Endpoint, margin_of, passing_status
 from pbcm_jax.core.fitting.objective import LEAST_UNIT, Objective, rounding
 from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.program import HOPELESS
 from pbcm_jax.core.fitting.solvers import secant
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
 from pbcm_jax.core.fitting.sparsity import Sparsity, gauss_newton
+from pbcm_jax.core.fitting.support import held_back
 from pbcm_jax.core.lanewise import choose, deepest_pivot, least_pivot, solve, total
 from pbcm_jax.outcome import Status
 
@@ -25,6 +27,7 @@ MAX_STEPS = 60
 _MOST_SETBACKS = 24  # Refused trials. A smooth loss causes few, and a kink or a wall most.
 _LEAST_TRIALS = 4  # Per coordinate, for their gradients to say anything of the curvature.
 _BACKTRACK = 0.3  # What is left of a step after a refusal.
+_DAMPING = 10, 1000  # After refusals, a step covers at most one part in so many of a range.
 _APPROACH = 0.1  # The least share of the way to a bound that an early step leaves.
 _PRESSED = 0.9  # A coordinate lands on its bound if that pulls this hard, beside its curvature.
 _CLOSE, _LEAVING = 1e-4, 1e-3  # Of a range, to a bound; and of that distance, for a step away.
@@ -32,6 +35,7 @@ _MOST_LOGITS = 3  # In one step. The quadratic is no guide further along that pa
 _ARRIVING = 0.01  # How nearly a step must equal the way to a bound, to be meant for that bound.
 _CAUTION = 4  # Near 0/0 it can stop this many floors short, where another search may do better.
 _FIRM = 0.01  # In units: a coordinate that can change the loss by this much is on no plateau.
+_TRYING, _SURE = 1, 2
 _NEARBY = 2  # In nats: with less than this to gain, the curvature changes little between steps.
 
 
@@ -52,7 +56,9 @@ class _State(NamedTuple):
     trial: Array
     setbacks: Array
     steps: Array
-    memory: secant.Memory | None  # For a sum over trials.
+    doubt: Array  # Of the edge that holds the descent: `_TRYING` its far side, or `_SURE`.
+    damping: Array  # This and the next serve a sum over trials.
+    memory: secant.Memory | None
 
 
 class InteriorNewton(NamedTuple):
@@ -66,7 +72,17 @@ class InteriorNewton(NamedTuple):
         zero = jnp.zeros_like(unknown)
         memory = secant.Memory(jnp.zeros_like(x), jnp.zeros((len(x), *x.shape)))
         return _State(
-            x, unknown, zero, zero, x, x, none, none, None if objective.cellwise else memory
+            x,
+            unknown,
+            zero,
+            zero,
+            x,
+            x,
+            none,
+            none,
+            none,
+            zero,
+            None if objective.cellwise else memory,
         )
 
     def step(self, objective: Objective, state: _State, data: PyTree) -> tuple[_State, Endpoint]:
@@ -87,6 +103,9 @@ class InteriorNewton(NamedTuple):
         # Expected information already grows towards a bound, and twice that would halve the steps.
         expected = self.on_logits & objective.cellwise
         stiffened = jnp.where(expected, jnp.maximum(diagonal, pull), diagonal + pull)
+        if scatter is not None:
+            # A slope that vanishes on every trial, as a variance's does at 0, shows no curvature.
+            stiffened += state.damping * jnp.abs(gradient) / (upper - lower)
         scale = 1 / jnp.sqrt(stiffened + least)
         if coordinates.simplices:
             # Only the ratios on a simplex matter, so its largest coordinate stays put.
@@ -95,7 +114,16 @@ class InteriorNewton(NamedTuple):
         eye = jnp.eye(len(x), dtype=bool)[:, :, None]
         matrix = jnp.where(eye, 1 + least_pivot(), curvature * scale[:, None] * scale[None])
         solution = solve(matrix, scale * gradient, least_pivot())[0]
-        step = scale * solution
+        step, free = scale * solution, gradient
+        if objective.has_edges:
+
+            def inverse(vector: Array) -> Array:
+                return scale * solve(matrix, scale * vector, least_pivot())[0]
+
+            last = jnp.where(state.steps > 0, state.remaining, jnp.inf)
+            held = held_back(objective, x, data, step, _short(last, unit), inverse)
+            step, free = held.step, gradient - held.borne
+            solution = jnp.where(scale > 0, step / scale, 0)
         remaining = jnp.abs(total(step * gradient))
         # What could be left in a valley whose curvature is below the least pivot.
         hidden = total(solution**2) * (least_pivot() ** 2 / deepest_pivot())
@@ -108,14 +136,21 @@ class InteriorNewton(NamedTuple):
         )
         margin = margin_of(self.tolerance, unit, floor)
         # Expected information can be so vast next to a bound that it hides the gain in leaving.
+        # A variance's slope there is so slight that it does too.
         behind = jnp.where(step > 0, upper - x, x - lower)
         leaving = (behind < _CLOSE * (upper - lower)) & (jnp.abs(step) > _LEAVING * behind)
         # The last step needs no turn of its own if, at the present rate, it passes the test.
         rate = jnp.where(remaining <= margin, remaining / state.remaining, 1)
         done = accepted & ((remaining + hidden) * jnp.fmin(rate, 1) <= 2 * floor)
-        done &= ~(self.on_logits & leaving.any(axis=0))
+        done &= ~((self.on_logits | (scatter is not None)) & leaving.any(axis=0))
         if scatter is not None:  # A secant can overstate the curvature, so the test is made twice.
-            done &= total(gradient**2 / (scatter + pull + least) * (scale > 0)) <= 10 * margin
+            done &= total(free**2 / (scatter + pull + least) * (scale > 0)) <= 10 * margin
+
+        doubt = state.doubt
+        if objective.has_edges:  # A masked trial's edge is none, which only crossing it shows.
+            trying = done & held.blocked & (doubt != _SURE)
+            sure = (doubt == _TRYING) & ~(loss < HOPELESS)
+            doubt, done = trying * _TRYING + sure * _SURE, done & ~trying
 
         first, setbacks = state.steps == 0, state.setbacks + ~accepted
         loss = jnp.where(accepted | first, loss, state.loss)
@@ -125,9 +160,7 @@ class InteriorNewton(NamedTuple):
         caution = _CAUTION if x.dtype == jnp.float64 else 1
         status = jnp.where(done, passing_status(objective.gof, caution * floor), status)
         base, step = choose(accepted, x, state.x), choose(accepted, step, _BACKTRACK * state.step)
-        # The loss may be infinite on a bound, so steps stop short, by less as the end nears.
-        short = jnp.clip(_APPROACH * remaining / unit, epsilon() ** 0.5, _APPROACH)
-        short = jnp.where(accepted, short, 0.5)
+        short = jnp.where(accepted, _short(remaining, unit), 0.5)
         trial = jnp.where(
             self.on_logits,
             _on_logits(base, step, lower, upper, jnp.where(setbacks == 0, short, 1)[None]),
@@ -138,8 +171,12 @@ class InteriorNewton(NamedTuple):
         effect = jnp.maximum(diagonal * x**2, jnp.abs(gradient) * jnp.minimum(upper - lower, 1))
         flat = ~jnp.all(effect > _FIRM * unit, axis=0)
         memory = jax.tree.map(lambda new, old: choose(accepted, new, old), memory, state.memory)
+        if objective.has_edges:
+            trial = choose(trying, jnp.clip(held.across, lower, upper), choose(sure, base, trial))
         trial, steps = coordinates.normalise(trial), state.steps + 1
-        state = _State(base, loss, noise, remaining, step, trial, setbacks, steps, memory)
+        damping = jnp.where(accepted, state.damping / 2, jnp.clip(4 * state.damping, *_DAMPING))
+        counts = setbacks, steps, doubt.astype("int32")
+        state = _State(base, loss, noise, remaining, step, trial, *counts, damping, memory)
         return state, Endpoint(
             base, refined, loss, jnp.nan_to_num(margin, posinf=0), status, steps, flat
         )
@@ -165,6 +202,11 @@ class InteriorNewton(NamedTuple):
         unit = jnp.clip(jnp.abs(loss), LEAST_UNIT, 1)
         diagonal, plain = (jnp.abs(jnp.diagonal(matrix).T) for matrix in (curvature, scatter))
         return (loss, unit, noise, gradient, diagonal, curvature), memory, plain
+
+
+def _short(remaining: Array, unit: Array) -> Array:
+    """The loss may be infinite on a bound, so steps stop short, by less as the end nears."""
+    return jnp.clip(_APPROACH * remaining / unit, epsilon() ** 0.5, _APPROACH)
 
 
 def _on_logits(x: Array, step: Array, lower: Array, upper: Array, short: Array) -> Array:

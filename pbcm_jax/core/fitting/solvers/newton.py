@@ -60,7 +60,7 @@ class ProjectedNewton(Solver):
 
     Args:
         starts: Descents per fit. By default a run measures how many its models need, and a
-            single `fit` makes 128.
+            single `fit` makes at least 128.
         tolerance: A fit has converged when the Newton decrement, the improvement still to be
             had, is below this: in nats for NLL, and as a share of the GOF otherwise.
         max_steps: The limit for one descent.
