@@ -135,7 +135,7 @@ def test_error_rates_of_the_2_by_8_design():
     assert "chain" in str(result)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_same_without_order_constraints():
     result = two_by_eight("jeffreys", identified=True)
     assert_lims_errors(result, "nominal", 0.33)

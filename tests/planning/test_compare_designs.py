@@ -82,7 +82,7 @@ def test_speed_accuracy_curves_need_an_sd_near_a_tenth():
     assert np.all(abs(table.recovery - recomputed) < 4 * table.se * np.sqrt(1 + 2000 / 10_000))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_unimodal_cells_rescue_lim():
     def errors(unimodal):
         kinds = pbcm.models.flmp, pbcm.models.lim
