@@ -20,6 +20,11 @@ def core_count():
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
 
 
+def timed(fn, *args, **options):
+    began = time.perf_counter()
+    return fn(*args, **options), time.perf_counter() - began
+
+
 def on_all_cores(fn, jobs):
     """The answers and the seconds they took, once every worker has started and warmed up."""
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"

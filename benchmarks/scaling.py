@@ -58,7 +58,7 @@ def _cold_and_warm(verb):
         ),
         "optimize_design": lambda key: pbcm.optimize_design(key, models, lags, free, prior=prior),
     }
-    return [workloads.timed(lambda key=key: str(calls[verb](key)))[1] for key in (0, 1)]
+    return [peers.timed(lambda key=key: str(calls[verb](key)))[1] for key in (0, 1)]
 
 
 def verbs():
@@ -72,7 +72,7 @@ def ten_million():
     def run():
         return pbcm.uninformed(0, m=10**7, keep_params=False, **workloads.integration())
 
-    result, seconds = workloads.timed(run)
+    result, seconds = peers.timed(run)
     print(f"m = 10,000,000: {seconds:.0f} s with compilation, {result.failed.sum()} failed.")
     print(f"Peak memory: {workloads.peak_gib():.2f} GiB.")
     for name, analysis in {
@@ -80,7 +80,7 @@ def ten_million():
         "plot.differences": lambda: pbcm.plot.differences(result).figure.canvas.draw(),
         "plot.landscape": lambda: pbcm.plot.landscape(result).figure.canvas.draw(),
     }.items():
-        print(f"{name}: {workloads.timed(analysis)[1]:.1f} s, {workloads.peak_gib():.2f} GiB.")
+        print(f"{name}: {peers.timed(analysis)[1]:.1f} s, {workloads.peak_gib():.2f} GiB.")
 
 
 if __name__ == "__main__":

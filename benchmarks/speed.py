@@ -8,13 +8,14 @@ import argparse
 import gc
 import inspect
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import bandits_scipy
+import diffusion_hddm
 import numpy as np
 import peers
+from peers import timed
 
 NATS = 1e-3
 
@@ -32,12 +33,8 @@ def rates(workload, ours, peer, our_gofs, peer_gofs, *judges):
     best = np.fmin.reduce([our_gofs, peer_gofs, *judges])
     off = [np.sum(~(gofs <= best + NATS)) for gofs in (our_gofs, peer_gofs)]
     accuracy = f"{off[0]} and {off[1]} of {best.size:,} off"
-    return Row(workload, f"{ours:,.0f}/s", f"{peer:,.0f}/s", ours / peer, accuracy)
-
-
-def timed(fn, *args, **options):
-    began = time.perf_counter()
-    return fn(*args, **options), time.perf_counter() - began
+    speeds = (f"{rate:,.{0 if rate > 20 else 1}f}/s" for rate in (ours, peer))
+    return Row(workload, *speeds, ours / peer, accuracy)
 
 
 def in_a_fresh_process(fn, *args):
@@ -128,34 +125,71 @@ def vmapped(scale):
         yield rates(name, *speeds, answers(calls[0][0]), np.array(peer[:512]), strict)
 
 
-def _fit_many(name, count, checked, peer_starts, our_starts):
+def _fit_many(name, count, checked, peer, our_starts):
+    """`peer(model, design, datasets)` gives its GOFs and the seconds that they took."""
     import jax
     import trials
 
     import pbcm_jax as pbcm
 
     model, design, datasets = trials.simulated(name, count)
-    some = [jax.tree.map(lambda a, i=i: a[i], datasets) for i in range(checked)]
-    jobs = [(name, data, peer_starts, seed) for seed, data in enumerate(some)]
-    peer, peer_seconds = peers.on_all_cores(trials.scipy_fit, jobs)
-    found = []
+    some, one = (jax.tree.map(lambda a, n=n: a[:n], datasets) for n in (checked, 1))
+    (theirs, peer_seconds), found = peer(model, design, some), []
     for starts in our_starts:
         options = {"solver": pbcm.ProjectedNewton(starts=starts), "progress": False}
-        pbcm.fit_many(model, design, jax.tree.map(lambda a: a[:40], datasets), **options)
+        pbcm.fit_many(model, design, one, **options)
         fits, seconds = timed(pbcm.fit_many, model, design, datasets, **options)
         found.append(answers(fits)[:checked])
         label = f"fit_many, {name}, {count:,}" + f", starts={starts}" * bool(starts)
-        yield rates(
-            label, count / seconds, checked / peer_seconds, found[-1], np.array(peer), *found
-        )
+        row = rates(label, count / seconds, checked / peer_seconds, found[-1], theirs, *found)
+        gaps = [np.nanmean(gofs - np.fmin.reduce([theirs, *found])) for gofs in (found[-1], theirs)]
+        means = f"mean excess {gaps[0]:.2g} and {gaps[1]:.2g}; {np.sum(~fits.ok)} failed in all"
+        yield row._replace(accuracy=f"{row.accuracy}; {means}")
+
+
+def _against_scipy(name, count, peer_starts, our_starts):
+    import jax
+    import trials
+
+    def peer(model, design, datasets):
+        some = (jax.tree.map(lambda a, i=i: a[i], datasets) for i in range(1000))
+        jobs = [(name, data, peer_starts, seed) for seed, data in enumerate(some)]
+        gofs, seconds = peers.on_all_cores(trials.scipy_fit, jobs)
+        return np.array(gofs), seconds
+
+    return _fit_many(name, count, 1000, peer, our_starts)
 
 
 def learner(scale):
-    return _fit_many("learner", int(10_000 * scale), 1000, 10, [None, 10])
+    return _against_scipy("learner", int(10_000 * scale), 10, [None, 10])
 
 
 def ex_gaussian(scale):
-    return _fit_many("ex-Gaussian", int(10_000 * scale), 1000, 2, [None])
+    return _against_scipy("ex-Gaussian", int(10_000 * scale), 2, [None])
+
+
+def _against_hddm(name, count, checked):
+    import jax
+    import trials
+
+    def peer(model, design, datasets):
+        """Its own likelihood is approximate, so its estimates are scored by the exact one."""
+        ranges = trials.CASES[name][3]
+        jobs = [(ranges, *data) for data in zip(datasets["choice"], datasets["rt"], strict=True)]
+        points, seconds = peers.on_all_cores(diffusion_hddm.fit, jobs)
+        score = jax.jit(jax.vmap(lambda p, data: -model.fn(p, design).log_prob(data)))
+        params = dict(zip(ranges, np.transpose(points), strict=True))
+        return np.array(score(params, datasets)), seconds
+
+    return _fit_many(name, count, checked, peer, [None])
+
+
+def wiener(scale):
+    return _against_hddm("Wiener", int(10_000 * scale), 1000)
+
+
+def full_diffusion(scale):
+    return _against_hddm("full diffusion", int(64 * scale), 40)
 
 
 def bandits(scale):
@@ -163,7 +197,8 @@ def bandits(scale):
 
     import pbcm_jax as pbcm
 
-    workload, m, checked = workloads.bandits(bandits_scipy.PRIOR), int(1000 * scale), 20
+    workload = workloads.bandits(bandits_scipy.BOUNDS, bandits_scipy.PRIOR)
+    m, checked = int(1000 * scale), 20
     design, names = workload["design"], [model.name for model in workload["models"]]
     jobs = [([g, i], name, design, 10) for g, name in enumerate(names) for i in range(checked)]
     _, peer_seconds = peers.on_all_cores(bandits_scipy.replicate, jobs)
@@ -217,6 +252,7 @@ def main():
     import workloads
 
     parts = landscape, first_result, vmapped, learner, ex_gaussian, bandits, group
+    parts += wiener, full_diffusion
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=f"some of {', '.join(parts)}")

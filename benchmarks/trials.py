@@ -1,7 +1,8 @@
-"""Two likelihoods over trials, as a user writes them, and SciPy on their jitted gradients."""
+"""Likelihoods over trials, as a user writes them, and SciPy on their jitted gradients."""
 
 import functools
 
+import diffusion_hddm
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,6 +77,14 @@ CASES = {
         {"mu": (0, 2, 0.3, 0.6), "sigma": (0.005, 1, 0.03, 0.1), "tau": (0.005, 2, 0.05, 0.3)},
     ),
 }
+
+
+def diffusion(p, design):
+    return pbcm.Wiener(**p, mask=design["mask"])
+
+
+for _name, _ranges in ("Wiener", diffusion_hddm.SIMPLE), ("full diffusion", diffusion_hddm.FULL):
+    CASES[_name] = diffusion, None, {"mask": np.ones(400, bool)}, _ranges
 
 
 def simulated(name, count):

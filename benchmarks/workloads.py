@@ -3,11 +3,11 @@
 import platform
 import resource
 import sys
-import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from peers import timed
 
 import pbcm_jax as pbcm
 
@@ -68,28 +68,58 @@ def retention():
     return [pbcm.Model(power, space), pbcm.Model(decay, space)]
 
 
-def bandits(ranges):
+def agent(p, design):
+    """Whichever of the five bandit models has these parameters."""
+    start = {"values": jnp.zeros(2), "kernel": jnp.zeros(2), "plan": jnp.full(2, 0.5)}
+
+    def recalled(state, x):
+        return {name: jnp.where(x["first"], start[name], state[name]) for name in start}
+
+    def respond(state, x):
+        state = recalled(state, x)
+        if "b" in p:
+            return pbcm.Categorical(jnp.stack([p["b"], 1 - p["b"]]))
+        if "epsilon" in p:
+            return pbcm.Categorical((1 - p["epsilon"]) * state["plan"] + p["epsilon"] / 2)
+        weights = {"beta": "values", "beta_c": "kernel"}
+        return pbcm.Categorical(
+            jax.nn.softmax(sum(p[k] * state[weights[k]] for k in weights if k in p))
+        )
+
+    def update(state, x, choice, reward):
+        state, chosen = recalled(state, x), jax.nn.one_hot(choice, 2)
+        return {
+            "values": state["values"] + p.get("alpha", 0) * chosen * (reward - state["values"]),
+            "kernel": state["kernel"] + p.get("alpha_c", 0) * (chosen - state["kernel"]),
+            "plan": jnp.where(reward > 0, chosen, 1 - chosen),
+        }
+
+    def feedback(key, x, choice):
+        return jnp.where(choice == 0, x["mu1"] + x["sd1"] * jax.random.normal(key), x["mu2"])
+
+    return pbcm.Sequential(respond, update, start, design, feedback=feedback)
+
+
+def bandits(bounds, ranges):
     """The arguments of `uninformed` for five models in Experiment 1 of Gershman (2018).
 
     There are 20 blocks of 10 choices, between an arm that pays nothing and one whose normal rewards
     have a new mean in each block.
     """
-    built = pbcm.models
-    makers = built.random_choice, built.win_stay_lose_shift, built.rescorla_wagner
-    models = [make() for make in (*makers, built.choice_kernel, built.rescorla_wagner_kernel)]
     risky = np.repeat(np.random.default_rng(0).normal(size=20), 10)
-    means = np.column_stack([risky, 0 * risky])
+    design = pbcm.models.bandit_design(
+        10, np.column_stack([risky, 0 * risky]), sd=[1, 0], blocks=20
+    )
+    models = [
+        pbcm.Model(agent, {key: pbcm.Interval(*pair) for key, pair in space.items()}, name=name)
+        for name, space in bounds.items()
+    ]
     return {
         "models": models,
-        "design": built.bandit_design(10, means, sd=[1, 0], blocks=20),
+        "design": design | {"first": np.arange(200) % 10 == 0},
         "prior": [{key: pbcm.Interval(*ranges[key]) for key in model.params} for model in models],
         "progress": False,
     }
-
-
-def timed(fn):
-    began = time.perf_counter()
-    return fn(), time.perf_counter() - began
 
 
 def whole_run(key, workload, m, **settings):

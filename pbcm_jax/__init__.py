@@ -15,6 +15,9 @@ from pbcm_jax.core.crossfit.replicate import replicate, simulate
 from pbcm_jax.core.crossfit.smoothed import smoothed_recovery
 from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial, Poisson
+from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
+from pbcm_jax.core.distributions.response_times.races import LBA, RacingDiffusion
+from pbcm_jax.core.distributions.response_times.wiener import Wiener
 from pbcm_jax.core.distributions.sequential import Sequential
 from pbcm_jax.core.fitting.fit import fit
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
@@ -42,6 +45,7 @@ if "JAX_ENABLE_X64" not in _os.environ:
     _jax.config.update("jax_enable_x64", True)
 
 __all__ = [
+    "LBA",
     "Binomial",
     "Categorical",
     "Estimate",
@@ -55,12 +59,15 @@ __all__ = [
     "Poisson",
     "ProjectedGradient",
     "ProjectedNewton",
+    "QuantileG2",
+    "RacingDiffusion",
     "Result",
     "Sequential",
     "Simplex",
     "Status",
     "TargetNotReached",
     "TooManyFailures",
+    "Wiener",
     "compare",
     "compare_designs",
     "complexity",

@@ -14,7 +14,7 @@ from jax import Array
 from pbcm_jax.core.arrays import is_whole
 
 Key = Array | int
-PARAMETERS, DATA, RESAMPLE, SECOND_ROUND, LEFT_OUT = range(5)
+PARAMETERS, DATA, RESAMPLE, SECOND_ROUND, LEFT_OUT, PLOTTED = range(6)
 
 
 def as_key(key: Any) -> Array:

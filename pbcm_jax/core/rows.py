@@ -17,6 +17,7 @@ from pbcm_jax.core.lanewise import take
 _MOST_ROWS = {"cpu": 2**13, "accelerator": 2**18}
 _MOST_NUMBERS = {"cpu": 2**21, "accelerator": 2**25}
 _LEAST_ROWS = 64
+PARTS = 32  # Of a block. One stays in a processor's cache, and none but the last is padded.
 _LEAST_TRANSFER = _MOST_ROWS["cpu"]  # Up to this many rows, padding is not worth cutting off.
 
 
@@ -88,10 +89,14 @@ def _resized(tree: PyTree, *, size: int) -> PyTree:
     return gathered(tree, jnp.minimum(jnp.arange(size), length(tree) - 1))
 
 
+def pieces(tree: PyTree, size: int) -> list[PyTree]:
+    """`tree`, cut into runs of at most `size` rows."""
+    return [rows_of(tree, slice(first, first + size)) for first in range(0, length(tree), size)]
+
+
 def in_blocks(fn: Callable[..., PyTree], size: int, *arguments: PyTree) -> PyTree:
     """`fn(*arguments)` for any number of rows, as NumPy arrays."""
-    firsts = range(0, length(arguments), size)
-    parts = (rows_of(arguments, slice(first, first + size)) for first in firsts)
+    parts = pieces(arguments, size)
     return stacked([download(fn(*upload(part, size)), length(part)) for part in parts])
 
 

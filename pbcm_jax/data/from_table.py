@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbcm_jax.data.columns import Columns
+from pbcm_jax.data.response_times import checked_times
 
 Names = str | Sequence[Hashable] | None
 Arrays = dict[Any, np.ndarray]
@@ -19,6 +20,7 @@ def from_table(
     *,
     participant: Names = None,
     response: Hashable = None,
+    rt: Hashable = None,
     counts: Names = None,
     values: Hashable = None,
     n: Hashable = None,
@@ -39,6 +41,9 @@ def from_table(
         response: One row per trial. The data count each condition's responses of 1 (True, "yes",
             "correct"), out of `design["n"]`, or have a column for each of three or more `labels`.
             With `order`, the trials stay apart, as data for `Sequential`.
+        rt: The column of each trial's response time, in seconds. The trials then stay apart, as
+            data `{"choice": ..., "rt": ...}`, which with `order` are a `Sequential`'s responses.
+            Choices are coded from 0, and a trial without a response is -1.
         counts: One row per condition, with its successes out of `n`, or a list of columns with one
             count per category.
         values: One row per condition, with a measurement or a count that has no n.
@@ -52,12 +57,12 @@ def from_table(
             skipped trial adds nothing to `design["n"]`, or is False in `design["mask"]`.
     """
     n = np.asarray(n).item() if getattr(n, "shape", None) == () else n
-    _check_layout(response, counts, values, n, order, feedback, missing)
+    _check_layout(response, rt, counts, values, n, order, feedback, missing)
     columns = Columns(table, labels)
     named = conditions if isinstance(conditions, Mapping) else {c: c for c in _listed(conditions)}
     design = {key: _condition(columns, name, absent) for key, name in named.items()}
     sequential, counted = response is not None and bool(_listed(order)), values is None
-    added = "mask" if sequential else "n" if counted else None
+    added = "mask" if sequential or rt is not None else "n" if counted else None
     if added in design:
         raise ValueError(f"conditions may not hold {added!r}, which the design gets anyway.")
 
@@ -73,6 +78,12 @@ def from_table(
         bad = np.isnan(column) & (present | (missing == "error"))
         columns.refuse(name, bad, f"so data are missing. {remedy}")
 
+    responses: Any = data[:, 0]
+    if rt is not None:
+        choices, times = checked_times(columns, response, rt, responses, missing)
+        responses, present = {"choice": choices, "rt": times}, ~np.isnan(choices)
+        keys = ranks or {**keys, response: choices, rt: times}
+
     people = _people(columns, _listed(participant), keys)
     for who, rows in people.items():
         if not present[rows].any():
@@ -82,10 +93,12 @@ def from_table(
             _refuse_twins(columns, keys, rows, who, sequential)
 
     pairs: dict[Any, tuple[Arrays, Any]]
-    if sequential:
-        trials = {"response": data[:, 0], "feedback": _feedback(columns, feedback, present)}
-        longest = max(map(len, people.values()))
-        pairs = {who: _series(design, trials, rows, longest) for who, rows in people.items()}
+    if sequential or rt is not None:
+        trials = {"response": responses, "feedback": _feedback(columns, feedback, present)}
+        trials, longest = trials if sequential else responses, max(map(len, people.values()))
+        pairs = {
+            who: _series(design, trials, present, rows, longest) for who, rows in people.items()
+        }
     elif response is not None:
         tallies = _tallies(columns, response, data[:, 0])
         pairs = {who: _summed(design, *tallies, rows) for who, rows in people.items()}
@@ -105,14 +118,28 @@ def _listed(names: Any) -> list[Hashable]:
 
 
 def _check_layout(
-    response: Any, counts: Any, values: Any, n: Any, order: Any, feedback: Any, missing: Any
+    response: Any,
+    rt: Any,
+    counts: Any,
+    values: Any,
+    n: Any,
+    order: Any,
+    feedback: Any,
+    missing: Any,
 ) -> None:
     if (response is not None) + bool(_listed(counts)) + (values is not None) != 1:
         raise ValueError(
             "Name the data's column by exactly one of response= (a row per trial), counts= "
             "(successes per condition, with n=) and values= (a measurement per condition)."
         )
-    for label, name in ("response", response), ("values", values), ("feedback", feedback):
+    if rt is not None and response is None:
+        raise ValueError("rt goes with response=, the column of each trial's choice.")
+    for label, name in {
+        "response": response,
+        "rt": rt,
+        "values": values,
+        "feedback": feedback,
+    }.items():
         if not isinstance(name, Hashable):
             raise TypeError(f"{label} must be the name of one column, not a {type(name).__name__}.")
     if n is None and len(_listed(counts)) == 1:
@@ -245,14 +272,16 @@ def _feedback(columns: Columns, name: Hashable, present: np.ndarray) -> np.ndarr
 
 
 def _series(
-    design: Arrays, trials: dict[str, Any], rows: np.ndarray, length: int
+    design: Arrays, trials: dict[str, Any], present: np.ndarray, rows: np.ndarray, length: int
 ) -> tuple[Arrays, dict[str, Any]]:
     """One participant's trials, padded with masked ones so that everyone shares compiled code."""
     mask = np.arange(length) < len(rows)
     rows = np.pad(rows, (0, length - len(rows)), mode="edge")
-    mask &= ~np.isnan(trials["response"][rows])
-    data = {
-        key: None if column is None else np.where(mask, column[rows], np.nan)
-        for key, column in trials.items()
-    }
-    return _picked(design, rows) | {"mask": mask}, data
+    mask &= present[rows]
+
+    def masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: masked(column) for key, column in part.items()}
+        return None if part is None else np.where(mask, part[rows], np.nan)
+
+    return _picked(design, rows) | {"mask": mask}, masked(trials)

@@ -12,6 +12,7 @@ from pbcm_jax.models.categorization import gcm, gcm_gamma
 from pbcm_jax.models.coins import fair_coin, unfair_coin
 from pbcm_jax.models.integration import factorial_design, flmp, lim, weighted_average
 from pbcm_jax.models.normals import normal, unit_normal
+from pbcm_jax.models.response_times import diffusion, lba, racing_diffusion
 from pbcm_jax.models.retention import (
     exponential,
     hyperbolic,
@@ -24,6 +25,7 @@ from pbcm_jax.models.speed_accuracy import sat_diffusion, sat_exponential
 __all__ = [
     "bandit_design",
     "choice_kernel",
+    "diffusion",
     "exponential",
     "factorial_design",
     "fair_coin",
@@ -31,10 +33,12 @@ __all__ = [
     "gcm",
     "gcm_gamma",
     "hyperbolic",
+    "lba",
     "lim",
     "normal",
     "power",
     "power_exponent",
+    "racing_diffusion",
     "random_choice",
     "rescorla_wagner",
     "rescorla_wagner_kernel",

@@ -7,6 +7,7 @@ from pbcm_jax.plot.matrices import confusion
 from pbcm_jax.plot.overviews import group, pairs, participants
 from pbcm_jax.plot.parameters import mimicry, recovery, trade_offs
 from pbcm_jax.plot.planning import power
+from pbcm_jax.plot.response_times import quantiles
 
 __all__ = [
     "confusion",
@@ -18,6 +19,7 @@ __all__ = [
     "pairs",
     "participants",
     "power",
+    "quantiles",
     "recovery",
     "trade_offs",
 ]

@@ -47,9 +47,10 @@ def informed(
     Args:
         key: A JAX key or an integer seed.
         m: Replicates per model, or a `range` of them for one job of an array.
-        uncertainty: How the generating parameters vary. "nonparametric" refits redrawn counts,
-            and a function `(key, design, data) -> data` does the same for other data.
-            "parametric" refits each model's own simulations. "none" uses the estimates.
+        uncertainty: How the generating parameters vary. "nonparametric" refits redrawn counts, or
+            response times redrawn within conditions. A function `(key, design, data) -> data`
+            does the same for other data. "parametric" refits each model's own simulations.
+            "none" uses the estimates.
         gof: "nll", "rmsd", or a function `(distribution, data) -> scalar`. Lower is better.
         solver: `ProjectedNewton()` by default.
         keep_params: Whether to store every generating and fitted parameter.

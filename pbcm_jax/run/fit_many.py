@@ -12,7 +12,13 @@ from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.rows import length, rows_of, stacked
 from pbcm_jax.outcome import Fit, Status
-from pbcm_jax.run.engine.audit import FIRST_AUDITED, MOST_HINTS, corrected, needs_more_effort
+from pbcm_jax.run.engine.audit import (
+    FIRST_AUDITED,
+    MOST_HINTS,
+    MOST_THRIFT,
+    corrected,
+    needs_more_effort,
+)
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitters_for
 from pbcm_jax.run.engine.observed import checked_data
@@ -66,7 +72,8 @@ def _fit_all(
     # Users' data sets may be sorted or interleaved by kind, so both samples are drawn at random.
     order = np.random.default_rng(0).permutation(n)
     audited = np.zeros(n, bool)
-    audited[order[::-1][: FIRST_AUDITED + int(np.sqrt(n))]] = True
+    count = (FIRST_AUDITED + int(np.sqrt(n))) // min(fitter.thrift, MOST_THRIFT)
+    audited[order[::-1][:count]] = True
     pilot = rows_of(data, order[:PILOT_SIZE])
     bar.begin("Piloting", unit="descents")
     (plan,) = make_plans([Pilot(fitter, {"": pilot})], workers, bar.advance)

@@ -15,11 +15,12 @@ from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
 from pbcm_jax.core.compiling import compiled, public
+from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.keys import Stream
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import block_size, in_blocks, rows_of
+from pbcm_jax.core.rows import block_size, in_blocks, pieces, rows_of
 from pbcm_jax.run.engine.simulator import Simulator
 
 _CHECKED = 64  # Replicates whose stored fits must be reproduced.
@@ -42,19 +43,23 @@ def resimulate(result: Result, model: Model, replicates: Any = None) -> PyTree:
 
 @public
 def predictive_check(
-    result: Result, model: Model, statistic: Callable[[PyTree, PyTree], Any]
+    result: Result, model: Model, statistic: Callable[[PyTree, PyTree], Any] | QuantileG2
 ) -> PredictiveCheck:
     """A statistic of the real data, among its values on the run's data sets from `model`.
 
     Args:
         statistic: Any function `(design, data) -> number`, which gets NumPy arrays. It may give an
-            array instead, whose entries are checked one by one.
+            array instead, whose entries are checked one by one. Or a `QuantileG2`, which sets each
+            data set against the model's own fit to it.
     """
     draw, record = _drawer(result, model), result.record
     observed_gof(record, "predictive_check()")
     if not callable(statistic):
         raise TypeError(f"statistic must be a function (design, data), not {statistic!r}.")
     assert record.observation is not None
+    from_prior = record.settings["kind"] == "uninformed"
+    if isinstance(statistic, QuantileG2):
+        return check_of(model.name, *_misfits(record, model, statistic, draw), from_prior)
     observed = np.asarray(statistic(record.design, record.observation.data), float)
     values = np.empty((result.m, *observed.shape))
     for first in range(0, result.m, _AT_ONCE):
@@ -62,7 +67,24 @@ def predictive_check(
         data = draw(rows)
         for i, row in enumerate(rows):
             values[row] = statistic(record.design, rows_of(data, i))
-    return check_of(model.name, observed, values, record.settings["kind"] == "uninformed")
+    return check_of(model.name, observed, values, from_prior)
+
+
+def _misfits(
+    record: Record, model: Model, gof: QuantileG2, draw: Callable[[np.ndarray], PyTree]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The GOF of the fit to the real data, and of those to the model's own data sets."""
+    assert record.observation is not None
+    score = functools.partial(
+        in_blocks, functools.partial(_gofs, Problem(model, record.design, gof))
+    )
+    real, g = record.observation.fits[model.name], record.names.index(model.name)
+    observed = score(_CHECKED, *rows_of((real.params, record.observation.data), None))[0]
+    own = stored_parameters(record, "This check")[1][model.name][model.name]
+    parts = pieces((np.arange(len(record.replicates)), own), _AT_ONCE)
+    values = np.concatenate([score(_CHECKED, params, draw(rows)) for rows, params in parts])
+    failed = failed_fits(record)[g, :, g]
+    return np.asarray(observed if real.ok else np.inf), np.where(failed, np.nan, values)
 
 
 def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:

@@ -55,6 +55,14 @@ def test_a_version_1_file_still_opens():
     assert "Fit audit" in str(result)
 
 
+def test_a_version_2_file_still_opens():
+    result = load(Path(__file__).with_name("version_2.npz"))
+    assert result.gof.sum() == pytest.approx(1854.5314632487507, rel=1e-14)
+    assert result.record.observation.deviance["power"] == 26.117946560539846
+    assert result.fitted["power"]["exponential"]["b"].shape == (20,)
+    assert "Fit audit" in str(result)
+
+
 def test_a_failed_write_destroys_nothing_and_leaves_nothing(tmp_path, monkeypatch):
     path = tmp_path / "result.npz"
     write(full_record(), path)
@@ -93,9 +101,9 @@ def test_foreign_newer_and_missing_files(tmp_path, monkeypatch):
     with pytest.raises(DamagedFile, match="not a result saved by pbcm_jax"):
         load(tmp_path / "other.npz")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 3)
+        patch.setattr(storage, "VERSION", 4)
         write(full_record(), tmp_path / "new.npz")
-    with pytest.raises(ValueError, match="version 3.*Upgrade") as caught:
+    with pytest.raises(ValueError, match="version 4.*Upgrade") as caught:
         load(tmp_path / "new.npz")
     assert not isinstance(caught.value, DamagedFile)  # A checkpoint must not discard it.
     with pytest.raises(FileNotFoundError):
@@ -110,7 +118,7 @@ def test_the_header_is_plain_json(tmp_path):
     write(full_record(), tmp_path / "r.npz")
     with zipfile.ZipFile(tmp_path / "r.npz") as archive, archive.open("header.npy") as member:
         header = json.loads(np.load(member).tobytes())
-    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 2, ["A", "B"])
+    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 3, ["A", "B"])
 
 
 def test_interleaved_shards_join_in_any_order(tmp_path):

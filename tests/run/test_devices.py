@@ -165,7 +165,8 @@ def test_every_program_of_a_run_lowers_for_cuda(as_on_a_gpu, monkeypatch):
     np.testing.assert_allclose(result.gof, recall_run(m=40, solver=solver).gof, atol=1e-3)
 
 
-def test_a_chunk_sends_up_indices_and_brings_back_fits(monkeypatch):
+@pytest.mark.parametrize(("informed", "trips", "bytes_up"), [(False, 4, 10), (True, 10, 51)])
+def test_a_chunk_sends_up_indices_and_brings_back_fits(monkeypatch, informed, trips, bytes_up):
     def line(p, design):
         return pbcm.Normal(p["mean"] + p["slope"] * design, 1)
 
@@ -193,11 +194,15 @@ def test_a_chunk_sends_up_indices_and_brings_back_fits(monkeypatch):
         monkeypatch.setattr(jax, name, counted(name, getattr(jax, name)))
     monkeypatch.setattr(Study, "compute", watched)
     models, m = [model, model.fix(slope=0)], 8192
-    pbcm.uninformed(0, models, np.linspace(0, 1, 200), m=m, chunk_size=m, progress=False)
+    design, options = np.linspace(0, 1, 200), {"m": m, "chunk_size": m, "progress": False}
+    if informed:  # The refits' parameters come down, and go up again to generate.
+        pbcm.informed(0, models, design, np.sin(design), uncertainty="parametric", **options)
+    else:
+        pbcm.uninformed(0, models, design, **options)
 
     # For each generating model, one of whose data sets is 1,600 bytes.
     ups, downs = (np.array(sizes[name]) for name in ("device_put", "device_get"))
-    assert 0 < len(ups) <= 2 * 4
-    assert ups.sum() / m <= 2 * 10
-    assert 0 < len(downs) <= 2 * 4
-    assert downs.sum() / m <= 2 * 90
+    assert 0 < len(ups) <= 2 * trips
+    assert ups.sum() / m <= 2 * bytes_up
+    assert 0 < len(downs) <= 2 * trips
+    assert downs.sum() / m <= 2 * 90 * (1 + informed)

@@ -27,6 +27,8 @@ class Observation:
     simulated_deviance: dict[str, np.ndarray] = field(default_factory=dict)
     # By model and parameter: False where distant values fit as well.
     identified: dict[str, Params] = field(default_factory=dict)
+    # For choices with times: "choice" and "rt" of data sets simulated from each model's estimates.
+    simulated_trials: dict[str, Params] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

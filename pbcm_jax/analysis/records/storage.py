@@ -16,7 +16,7 @@ from pbcm_jax.analysis.records import participants
 from pbcm_jax.analysis.records.record import Observation, Record
 from pbcm_jax.outcome import Fit, Status
 
-FORMAT, VERSION = "pbcm_jax", 2
+FORMAT, VERSION = "pbcm_jax", 3
 PathLike = str | os.PathLike[str]
 Saved = Record | dict[Any, Record]  # One result, or a group's by participant.
 _PLAIN = ("names", "tie_tolerance", "settings", "n_params", "n_trials", "bic_penalties")

@@ -17,9 +17,8 @@ from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
 from pbcm_jax.core.keys import replicate_keys
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import map_rows
+from pbcm_jax.core.rows import PARTS, map_rows
 
-_PARTS = 32  # Of a block. One stays in a processor's cache, and none but the last is padded.
 _ROUNDING = 1e-5  # By how much, relatively, a parameter may lie outside its space.
 # Counts redrawn at their own proportions have (n - 1) / n of the variance that they should. Below
 # this n, a random trial is left out first, which undoes that (Hesterberg's bootknife).
@@ -32,7 +31,7 @@ class Replicates(NamedTuple):
 
     def map(self, fn: Callable[..., PyTree], *columns: PyTree) -> PyTree:
         """`fn(index, *columns)`, a part at a time."""
-        width = len(self.numbers) // (_PARTS if jax.default_backend() == "cpu" else 1)
+        width = len(self.numbers) // (PARTS if jax.default_backend() == "cpu" else 1)
         return map_rows(fn, self.real, width, self.numbers, *columns)
 
 

@@ -42,7 +42,7 @@ def refuse_faults(faults: Faults, data: PyTree, name: str) -> None:
             place = name + path + "".join(f"[{i}]" for i in index)
             value = np.asarray(leaves[path], float)[index].round(6).tolist()
             remedy = (
-                "for a missed trial, give Sequential a mask that is False there"
+                "for a missed trial, make the mask False there"
                 if path
                 else "for a cell of counts with no trials, give 0 out of n = 0"
             )

@@ -197,6 +197,35 @@ class Sequential:
         return lax.scan(step, self.state, (self._counted(), self.inputs, data))[1]
 
 
+def with_values_by_trial(make: Callable[[PyTree], Any], values: PyTree) -> Any:
+    """`make(values)`, unless that is a `Sequential` whose steps expect one trial's values each."""
+    whole, failure = None, None
+    try:
+        if not isinstance(whole := make(values), Sequential):
+            return whole
+    except (TypeError, ValueError) as error:
+        failure = error
+    first = None
+    with contextlib.suppress(TypeError, ValueError, IndexError):
+        first = make(jax.tree.map(lambda column: column[0], values))
+    if not isinstance(first, Sequential) or whole and whole._trial_data == first._trial_data:
+        if failure:
+            raise failure
+        return whole
+
+    def on_trial(method: str, leading: PyTree, x: PyTree, *rest: PyTree) -> PyTree:
+        own = make(x["values"])
+        return getattr(own, method)(
+            leading, jax.tree.map(lambda a: a[x["trial"]], own.inputs), *rest
+        )
+
+    respond, update, feedback = (
+        functools.partial(on_trial, name) for name in ("_respond", "_update", "_feedback")
+    )
+    inputs = {"values": values, "trial": jnp.arange(first.length)}
+    return Sequential(respond, update, first.state, inputs, feedback=feedback, mask=first.mask)
+
+
 def _by_trial(inputs: PyTree) -> tuple[int, PyTree]:
     inputs = as_arrays(inputs, "Sequential: inputs")
     lengths = {len(leaf) for leaf in jax.tree.leaves(inputs) if leaf.ndim}

@@ -138,7 +138,7 @@ def _thoroughly(
     sparsity: Sparsity | None, problem: Problem, datasets: PyTree, *, solver: Solver, light: bool
 ) -> Found:
     n, backend = length(datasets), jax.default_backend()
-    efforts = plan.thorough(solver, light, problem.model.has_fitter and problem.gof == "nll", n)
+    efforts = plan.thorough(problem, solver, light, n)
     wanted = n * min(plan.ROUND, solver.starts or plan.ROUND)
     queue = max(n, plan.ROUND, min(wanted, block_size(problem.size + 1, backend)))
     shape, state = Shape(solver, light, True, queue, backend), State.fresh(n, problem.size)

@@ -1,4 +1,4 @@
-"""How much effort each stage of a search gets. Every constant of the policy is here."""
+"""How much effort each stage of a search gets, and the constants that decide it."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from pbcm_jax.core.arrays import Numbers, epsilon
+from pbcm_jax.core.fitting.problem import Problem
+from pbcm_jax.core.fitting.program import Program
 from pbcm_jax.core.fitting.solvers.base import MOST_STARTS, Solver
 from pbcm_jax.core.fitting.starts import Guess, Library
 
@@ -24,6 +26,7 @@ _EXTENSION = 4  # How many times longer a search may go on while its best is new
 _AUDIT_FACTOR, _LEAST_AUDIT, _MOST_AUDIT = 4, 16, 256
 _RETRY_STARTS, _RETRY_HITS = 64, 2
 _BRIEF_RETRY = 4  # By the full solver. It is all that a fit gets if float32 cannot resolve it.
+_MOST_WORK, _MOST_THRIFT = 50_000, 16  # In one evaluation, for the usual efforts.
 # Seeds this far apart give each purpose starts that the first search did not have.
 AUDIT_SEED, RETRY_SEED, PILOT_SEED, _SEEDS_APART = 2**29, 2**30, 3 * 2**29, 2**18
 
@@ -36,7 +39,7 @@ class Stage(IntEnum):
     FITTER = 0  # The answer of the model's own fitter.
     SURVEY = 1  # A few starts, which may confirm that answer or show that all data sets are easy.
     FIRST = 2
-    SECOND = 3  # The same by the full solver, if the light one met kinks, walls or edges.
+    SECOND = 3  # The same by the full solver, if the light one's starts stalled or disagree.
     RETRY = 4  # For a failed fit: a few more descents.
     RETRY_OTHER = 5  # The same along the light solver's other path.
     FINISH = 6  # The full solver, from where it stopped and to its limit of steps.
@@ -58,9 +61,7 @@ class Effort(NamedTuple):
 
     least: Numbers = 0  # Starts.
     most: Numbers = 0  # Starts, if the best is new or seldom reached.
-    enough: Numbers = (
-        MOST_STARTS * _EXTENSION
-    )  # Descents that, by reaching the best, end the stage.
+    enough: Numbers = MOST_STARTS * _EXTENSION  # Descents that end the stage by reaching the best.
     round: Numbers = ROUND
     origin: Numbers = Origin.PROPOSED
     seed: Numbers = 0
@@ -94,14 +95,20 @@ class Policy(NamedTuple):
         return cls(table, np.bool_(probing), library, guess)
 
 
+def thrift_of(problem: Problem, program: Program) -> int:
+    """By how much to divide pilots and fallbacks, which take hours for a costly likelihood."""
+    excess = 0 if problem.cellwise else (program.work - 1) // _MOST_WORK
+    return min(2 ** max(excess, 0).bit_length(), _MOST_THRIFT)
+
+
 def _building(starts: int, **settings: int) -> Effort:
     """In at least two rounds, of which the later build on the best so far."""
     defaults = {"most": starts, "round": min(ROUND, -(-starts // 2)), "patient": True}
     return Effort(starts, building=True, **defaults | settings)
 
 
-def _mending(solver: Solver, starts: int) -> dict[Stage, Effort]:
-    wide = min(max(solver.thorough_starts, 2 * starts), MOST_STARTS)
+def _mending(solver: Solver, starts: int, thrift: int) -> dict[Stage, Effort]:
+    wide = max(min(max(solver.thorough_starts, 2 * starts), MOST_STARTS) // thrift, 1)
     return {
         Stage.FINISH: Effort(1, 1, origin=Origin.BEST, full=True),
         Stage.PROBE: Effort(origin=Origin.PROBED),
@@ -109,19 +116,23 @@ def _mending(solver: Solver, starts: int) -> dict[Stage, Effort]:
     }
 
 
-def thorough(solver: Solver, light: bool, own_fitter: bool, n_rows: int = 1) -> dict[Stage, Effort]:
+def thorough(problem: Problem, solver: Solver, light: bool, n_rows: int = 1) -> dict[Stage, Effort]:
     """For data sets whose difficulty has not been measured."""
     starts = solver.starts or solver.thorough_starts
-    most = solver.starts or _EXTENSION * starts
+    own_fitter, thrift = problem.solves_itself, thrift_of(problem, problem.program())
+    most = solver.starts or max(starts, _EXTENSION * starts // thrift)
     first = _building(starts, most=most, round=min(starts, ROUND), full=not light)
     survey = min(starts, ROUND) if own_fitter else max(_LEAST_SURVEY, -(-UNANIMOUS // n_rows))
-    return _mending(solver, 1) | {
+    second = -(-starts // thrift)
+    return _mending(solver, 1, thrift) | {
         Stage.FITTER: Effort(origin=Origin.FITTED, on=own_fitter),
         Stage.SURVEY: _building(
             survey, full=not light, on=own_fitter or (survey < starts and not solver.starts)
         ),
         Stage.FIRST: first,
-        Stage.SECOND: first._replace(full=True, on=light),
+        Stage.SECOND: first._replace(
+            least=second, most=max(second, most // thrift), full=True, on=light
+        ),
     }
 
 
@@ -141,6 +152,7 @@ class Plan:
     enough: int | None = None  # A search may stop once this many starts agree on its best.
     probing: bool = False  # Whether every fit is probed, and not only those that are audited.
     hints: Hints = ()  # Optima that an audit found and the search had missed.
+    thrift: int = 1
 
     @property
     def audit_starts(self) -> int:
@@ -164,6 +176,7 @@ class Plan:
             enough=enough,
             probing=True,
             hints=hints,
+            thrift=self.thrift,
         )
 
     @functools.cached_property
@@ -177,9 +190,10 @@ class Plan:
         # A run that is repeated is audited from new starts.
         seed = AUDIT_SEED + self.starts * _SEEDS_APART
         audit = _building(self.audit_starts, seed=seed, patient=False, **path)
-        retry = Effort(_RETRY_STARTS, _RETRY_STARTS, _RETRY_HITS, origin=Origin.BEST, on=self.light)
+        tries = _RETRY_STARTS // self.thrift
+        retry = Effort(tries, tries, _RETRY_HITS, origin=Origin.BEST, on=self.light)
         brief = Effort(_BRIEF_RETRY, _BRIEF_RETRY, _RETRY_HITS, seed=RETRY_SEED, full=True)
-        efforts = _mending(self.solver, self.starts) | {
+        efforts = _mending(self.solver, self.starts, self.thrift) | {
             Stage.FITTER: Effort(origin=Origin.FITTED, on=self.own_fitter),
             Stage.FIRST: first._replace(wary=self.wary),
             Stage.RETRY: retry._replace(on_logits=True) if self.light else brief,

@@ -12,7 +12,7 @@ from pbcm_jax.core.arrays import PyTree, as_float, epsilon
 from pbcm_jax.core.fitting.candidates import extent
 from pbcm_jax.core.fitting.endpoint import Endpoint
 from pbcm_jax.core.fitting.objective import Objective
-from pbcm_jax.core.fitting.program import HOPELESS, Program
+from pbcm_jax.core.fitting.program import HOPELESS
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.rows import map_chosen, where_rows
 
@@ -36,9 +36,9 @@ class _Zoom(NamedTuple):
     found: Finding
 
 
-def is_needed(program: Program, solver: Solver) -> bool:
+def is_needed(continuous: bool, solver: Solver) -> bool:
     """A continuous loss needs no probe, unless the starts may be too few to leave a plateau."""
-    return bool(solver.starts) or solver.thorough_starts < _ENOUGH_STARTS or not program.continuous
+    return bool(solver.starts) or solver.thorough_starts < _ENOUGH_STARTS or not continuous
 
 
 def probe(

@@ -1,6 +1,7 @@
 """Everything that a fit depends on, as one pytree of arrays."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,18 +9,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pbcm_jax.core.arrays import PyTree, as_float
-from pbcm_jax.core.closure import Closure
+from pbcm_jax.core.arrays import PyTree, as_float, is_traced
+from pbcm_jax.core.closure import Closure, run
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.distributions.discrete import Categorical
 from pbcm_jax.core.distributions.foreign import Foreign
+from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
+from pbcm_jax.core.distributions.sequential import Sequential
 from pbcm_jax.core.fitting.program import Program
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.recorded import recorded
 from pbcm_jax.core.tree import Node, Static
 
-Gof = str | Callable[[Any, PyTree], Array]
+Gof = str | QuantileG2 | Callable[[Any, PyTree], Array]
 
 
 class Problem(Node):
@@ -30,21 +33,27 @@ class Problem(Node):
     """
 
     _leaves = ("model", "design", "data", "_judge")
-    _static = ("gof", "kind", "_shapes", "_layout")
+    _static = ("gof", "kind", "sequential", "_smooth", "_shapes", "_layout")
 
     def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
         outline, blank = inputs.outline(model, design), inputs.blank_params(model)
         start = Closure(model.start_for, design, outline.data) if callable(model.start) else None
-        self.model = recorded(model, design, outline, ("faults", "n_trials"), start or Static(None))
+        self.model = recorded(model, design, outline, inputs.OPTIONAL, start or Static(None))
+        known = gof == "nll" or isinstance(gof, QuantileG2)
+        self._smooth = known and "conditions" in outline.methods
         self.design, self.data, self._judge = design, None, None
         self.gof = "custom" if callable(gof) else str(gof)
         self.kind = outline.kind if outline.built_in else None
+        self.sequential = issubclass(outline.kind, Sequential)
         shapes, self._layout = jax.tree.flatten(outline.data)
         self._shapes = tuple(shapes)
 
         def judge(params: Params, design: PyTree, data: PyTree) -> Array:
-            return goodness(gof, model.distribution(params, design), data)
+            own = functools.partial(gof, design=design) if isinstance(gof, QuantileG2) else gof
+            return goodness(own, model.distribution(params, design), data)
 
+        if isinstance(gof, QuantileG2):
+            _require_conditions(gof, model, design)
         if callable(gof) or not outline.built_in:
             self._judge = Closure(judge, blank, design, outline.data)
 
@@ -72,6 +81,15 @@ class Problem(Node):
         """Whether the GOF is the NLL or RMSD of a built-in distribution: a known sum over cells."""
         return self._judge is None
 
+    @property
+    def has_baseline(self) -> bool:
+        return self.cellwise and self.gof == "nll"
+
+    @property
+    def solves_itself(self) -> bool:
+        """Whether the model's own fitter is for this GOF."""
+        return self.model.has_fitter and self.gof == "nll"
+
     def blank_distribution(self) -> Any:
         """At no particular parameters, for what depends on the design alone."""
         return self.model.distribution(inputs.blank_params(self.model), self.design)
@@ -83,7 +101,7 @@ class Problem(Node):
 
     def baseline(self, datasets: PyTree) -> Array:
         """The part of each GOF that no parameter changes, which a search leaves out."""
-        if not (self.cellwise and self.gof == "nll"):
+        if not self.has_baseline:
             return as_float(0)
         return jax.vmap(self.blank_distribution().saturated)(datasets)
 
@@ -96,6 +114,16 @@ class Problem(Node):
         fn = predictions if self.cellwise else self.goodness
         return Program(fn, inputs.blank_params(self.model), self.shapes)
 
+    def is_continuous(self, program: Program) -> bool:
+        """A distribution with `conditions` vouches for all that comes after those."""
+
+        def conditions(params: Params, data: PyTree) -> Array:
+            return self.model.distribution(params, self.design).conditions()
+
+        if self._smooth:
+            program = Program(conditions, inputs.blank_params(self.model), ())
+        return program.continuous
+
     def require_forward_mode(self, purpose: str) -> None:
         if self.program().reverse_only:
             raise TypeError(
@@ -105,7 +133,20 @@ class Problem(Node):
             )
 
 
-def goodness(gof: Gof, distribution: Any, data: PyTree) -> Array:
+def _require_conditions(gof: QuantileG2, model: Model, design: PyTree) -> None:
+    def is_alike(design: PyTree) -> Array:
+        return gof.is_alike(model.distribution(inputs.generic_params(model), design), design)
+
+    gof.check(design)
+    if not is_traced(alike := run(Closure(is_alike, design), design)) and not alike:
+        raise ValueError(
+            f"Model {model.name!r} gives different distributions to trials that QuantileG2 takes "
+            "for one condition. Name every key of the design that the model reads, as in "
+            "QuantileG2(['stimulus', 'difficulty'], [2, 3])."
+        )
+
+
+def goodness(gof: str | Callable[..., Array], distribution: Any, data: PyTree) -> Array:
     """The GOF as it is reported. NaN if the prediction is infeasible."""
     built_in = isinstance(distribution, Distribution)
     if callable(gof):

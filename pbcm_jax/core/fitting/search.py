@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import Numbers, PyTree, epsilon
-from pbcm_jax.core.compiling import FAST_COMPILE, ONE_THREAD, compiled, under_trace
+from pbcm_jax.core.compiling import FAST_CODE, FAST_COMPILE, ONE_THREAD, compiled, under_trace
 from pbcm_jax.core.distributions.faults import has_fault
 from pbcm_jax.core.fitting import probe
 from pbcm_jax.core.fitting.descend import descend, lane_count
@@ -31,6 +31,7 @@ from pbcm_jax.core.rows import map_chosen, where_rows
 from pbcm_jax.outcome import Flag, Status
 
 _MOST_NOISE = 10  # Margins of rounding error, beyond which the light solver's result is in doubt.
+_LONG = 128  # Cells, from which vectorised loops repay their slower compilation.
 _SHORT = 10_000  # Cells, up to which each loop is quicker on one thread.
 _FEWEST_LANES = 16  # For the full solver, whose steps cost too much to leave more lanes idle.
 _ULPS = 100  # By which a fitter's answer may miss the spaces.
@@ -65,7 +66,8 @@ def in_turns(
     fn: Callable[..., Outcome], problem: Problem, *args: PyTree, state: State, shape: Shape
 ) -> Outcome:
     """`search`, or a function like it, compiled: with the full solver only once that is needed."""
-    run = compiled(fn, FAST_COMPILE | (ONE_THREAD if problem.n_cells <= _SHORT else {}))
+    options = FAST_CODE if problem.n_cells >= _LONG and not problem.sequential else FAST_COMPILE
+    run = compiled(fn, options | (ONE_THREAD if problem.n_cells <= _SHORT else {}))
     if shape.light and not under_trace((problem, args)):
         outcome = run(problem, *args, state, shape=shape._replace(full=False))
         if not jax.device_get(outcome.pending):
@@ -120,18 +122,19 @@ class _Search:
         self.objective, self.sparsity, self.policy, self.rows = objective, sparsity, policy, rows
         self.shape, self.efforts = shape, Effort(*policy.efforts.T)
         self.lanes = min(lane_count(objective, shape.backend), shape.queue)
-        self.probes = probe.is_needed(objective.program, shape.solver)
+        self.continuous = objective.problem.is_continuous(objective.program)
+        self.probes = probe.is_needed(self.continuous, shape.solver)
         self.wanted = jnp.arange(len(rows.seeds)) < rows.real
         # A rival can give negative counts, which the solvers' loss does not stop to look for.
         self.unsupported = jnp.zeros_like(self.wanted)
-        if objective.cellwise and objective.gof == "nll":
+        if objective.problem.has_baseline:
             blank = objective.problem.blank_distribution()
             faulty = jax.vmap(lambda data: has_fault(blank.faults(data)) & ~jnp.isnan(data).any())
             self.unsupported = faulty(rows.data)
 
     def needs(self, state: State) -> Array:
         on = (self.efforts.on > 0) & ((jnp.arange(DONE) != Stage.PROBE) | self.probes)
-        suspect = self.policy.probing & (state.best.flat | (not self.objective.program.continuous))
+        suspect = self.policy.probing & (state.best.flat | (not self.continuous))
         valid = self.wanted & ~self.unsupported & (state.best.status != Status.INVALID_DATA)
         return jnp.where(valid, next_stage(state, self.rows, on, suspect), DONE)
 
@@ -172,7 +175,7 @@ class _Search:
         jumps = jnp.zeros_like(chosen)
         if guess is not None:
             points = lax.cond(origin == Origin.GUESSED, lambda: guess(data), lambda: points)
-        if objective.model.has_fitter and objective.gof == "nll":
+        if objective.problem.solves_itself:
             answer, asked = functools.partial(_own_answer, objective), origin == Origin.FITTED
             answers = map_chosen(jax.vmap(answer), chosen & asked, self.lanes, data)
             points = jnp.where(asked, answers, points)

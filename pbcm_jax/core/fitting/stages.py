@@ -9,7 +9,14 @@ from jax import Array
 from pbcm_jax.core.arrays import Numbers, PyTree, float_dtype
 from pbcm_jax.core.fitting.endpoint import Endpoint
 from pbcm_jax.core.fitting.objective import Objective
-from pbcm_jax.core.fitting.plan import MOST_RESTARTS, MOST_STALLED, TRAILING, UNANIMOUS, Stage
+from pbcm_jax.core.fitting.plan import (
+    MOST_RESTARTS,
+    MOST_STALLED,
+    TRAILING,
+    UNANIMOUS,
+    Stage,
+    thrift_of,
+)
 from pbcm_jax.core.fitting.rounds import Tally
 from pbcm_jax.core.rows import where_rows
 from pbcm_jax.outcome import Flag, Status
@@ -96,8 +103,9 @@ def after(
     alike = tally.converged <= tally.hits
     agreed = new.converged & alike & (2 * tally.hits > tally.starts) & (tally.stalled == 0)
     unanimous = (tally.starts.sum() >= UNANIMOUS) & alike.all()
+    thrift = thrift_of(objective.problem, objective.program)
     # Where the full solver needs no Hessian, its opinion is cheap enough to have anyway.
-    smooth = new.converged & (tally.stalled <= MOST_STALLED * tally.starts)
+    smooth = new.converged & (tally.stalled <= MOST_STALLED * thrift * tally.starts)
     smooth &= not objective.cellwise
     visited |= _bits(Stage.FIRST, Stage.SECOND) * ((stage == Stage.SURVEY) & unanimous & agreed)
     visited |= _bits(Stage.SECOND) * ((stage == Stage.FIRST) & (agreed | smooth))

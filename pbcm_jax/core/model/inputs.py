@@ -18,7 +18,10 @@ from pbcm_jax.core.arrays import (
 )
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.limits import check_size
+from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Model, Params
+
+OPTIONAL = "faults", "n_trials", "conditions"  # What a distribution may have besides the two.
 
 
 class Outline(NamedTuple):
@@ -41,13 +44,23 @@ def blank_params(model: Model) -> Params:
     return {name: np.zeros(space.shape, float_dtype()) for name, space in model.params.items()}
 
 
+def generic_params(model: Model) -> Params:
+    """A point of the spaces at which no two free values are equal."""
+    coordinates = Coordinates(model.params)
+    lower, upper = coordinates.lower, coordinates.upper
+    share = as_float(np.random.default_rng(0).uniform(0.2, 0.8, coordinates.size))
+    near_zero = jnp.clip(0, lower, upper) + jnp.where(upper < jnp.inf, -share, share)
+    x = jnp.where(jnp.isfinite(upper - lower), lower + (upper - lower) * share, near_zero)
+    return coordinates.decode(coordinates.normalise(x))
+
+
 def outline(model: Model, design: PyTree) -> Outline:
     kinds, methods = [], {"sample", "log_prob"}
 
     def shapes(params: Params, design: PyTree) -> PyTree:
         distribution = model.distribution(params, design)
         kinds.append(type(distribution))
-        methods.update(name for name in ("faults", "n_trials") if hasattr(distribution, name))
+        methods.update(name for name in OPTIONAL if hasattr(distribution, name))
         if isinstance(distribution, Distribution):
             return jnp.zeros(distribution.data_shape)
         sample = distribution.sample(jax.random.key(0))
@@ -95,6 +108,8 @@ def as_models(models: Any, least: int = 2) -> list[Model]:
 
 
 def as_gof(gof: Any) -> Any:
+    if isinstance(gof, type):
+        raise TypeError(f"gof is a class. Write gof={gof.__name__}(...).")
     if not (callable(gof) or (isinstance(gof, str) and gof in ("nll", "rmsd"))):
         raise ValueError(
             f"gof must be 'nll', 'rmsd' or a function (distribution, data) -> number, not {gof!r}."

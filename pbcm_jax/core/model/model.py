@@ -10,6 +10,7 @@ import numpy as np
 from pbcm_jax.core.arrays import PyTree, as_array, as_float, is_traced
 from pbcm_jax.core.distributions.foreign import adapted
 from pbcm_jax.core.model.spaces import Interval, Space
+from pbcm_jax.core.model.varying import Factor, Varying
 from pbcm_jax.core.tree import Node, Static
 
 Params = dict[str, Any]
@@ -123,6 +124,35 @@ class Model(Node):
         shown = ", ".join(f"{name}={_short(value)}" for name, value in values.items())
         nested = Model(self.fn, self.params | fixed, name=f"{self.name}({shown})", check=self.check)
         return nested.starting_at(self.start)
+
+    def vary(self, name: str, by: str, levels: int) -> "Model":
+        """The model in which a parameter has one value for each code, from 0, in `design[by]`.
+
+        The function sees `values[design[by]]`. The parameter gains an axis of levels, after any
+        from earlier factors. An `Ordered` or a `Simplex` becomes `name_0`, `name_1` and so on.
+        The model is named like `diffusion(drift by stimulus)`.
+        """
+        self.require_known([name], f"vary for model {self.name!r}")
+        factor, old = Factor.checked(by, levels, "vary"), self.params[name]
+        inner = self.fn if isinstance(self.fn, Varying) else Varying(self.fn)
+        fn, spaces = inner.with_factor(self.params, name, factor)
+        given = self.start
+
+        def start(design: PyTree, data: PyTree) -> Params:
+            return fn.widened(self.start_for(design, data), name, old)
+
+        def check(model: Model, design: PyTree) -> None:
+            factor.check(design, f"model {model.name!r}")
+            if self.check:
+                self.check(self, design)
+
+        return Model(
+            fn,
+            spaces,
+            name=f"{self.name}({name} by {by})",
+            start=start if callable(given) else fn.widened(given, name, old),
+            check=check,
+        )
 
     def starting_at(self, start: Start) -> "Model":
         """This model with another start, whose values for fixed parameters are ignored."""

@@ -35,7 +35,7 @@ class _Methods(Node):
         def call(name: str, params: Params, design: PyTree, *arguments: PyTree) -> PyTree:
             return getattr(model.distribution(params, design), name)(*arguments)
 
-        takes = {"sample": [key_shape()], "n_trials": []}
+        takes = {"sample": [key_shape()], "n_trials": [], "conditions": []}
         self._closures = {
             name: Closure(
                 functools.partial(call, name),

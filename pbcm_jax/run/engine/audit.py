@@ -6,6 +6,7 @@ from pbcm_jax.outcome import Flag
 
 MOST_HINTS = 16  # The better optima from an audit that a repeated run builds on.
 FIRST_AUDITED = 64
+MOST_THRIFT = 4  # Beyond this, a costly likelihood's audit would show too little.
 _STRIDE, _TOGETHER, _LEAST_EACH = 16, 8, 4
 _MOST_MISSED = 1e-3
 

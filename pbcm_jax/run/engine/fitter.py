@@ -27,18 +27,19 @@ from pbcm_jax.core.fitting.starts import Guess, Library, features
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.rows import (
+    PARTS,
     block_size,
     download,
     in_blocks,
     length,
     map_rows,
+    pieces,
     rows_of,
     stacked,
     upload,
 )
 
 _NO_DESCENT = Effort(origin=Origin.GIVEN, wary=False)
-_PARTS = 32  # Of a block, which are scored one at a time.
 
 
 class Fitted(NamedTuple):
@@ -77,16 +78,15 @@ class Fitter:
             model.start_for(None, None)  # An infinite range without one is refused before any work.
         self.model, self.gof, self.solver, self.size = model, gof, solver, problem.size
         self.block, self.backend = block, backend
-        self.light, self.solves_itself = (
-            interior.applies(problem, solver),
-            model.has_fitter and gof == "nll",
-        )
+        self.light = interior.applies(problem, solver)
+        self.thrift = plan.thrift_of(problem, problem.program())
         self.no_library = jax.device_put(Library.of(np.zeros((0, self.size))))
         one = jax.tree.map(lambda like: np.zeros((1, *like.shape)), problem.shapes)
         weights = np.zeros((features(one, np).shape[1], self.size), float_dtype())
         self.no_guess = jax.device_put(Guess(weights, weights[0], weights[0]))
         self.layout = object()  # Shared by its copies for other designs.
         self._fresh = jax.device_put(State.fresh(block, self.size))
+        self._zeros = jax.device_put(np.zeros(block, float_dtype()))
         self._adopt(problem)
 
     def _adopt(self, problem: Problem) -> None:
@@ -172,11 +172,10 @@ class Fitter:
         size: int | None = None,
     ) -> PyTree:
         """`read(outcome, rows, count)` for data sets on the host, `size` at a time."""
-        n, size, parts = length(datasets), size or self.block, []
+        n, parts = length(datasets), []
         points = None if points is None else np.asarray(points, float_dtype())
         columns = np.broadcast_to(seeds, n), np.broadcast_to(audited, n), (datasets, points, best)
-        for first in range(0, n, size):
-            some, checked, arrays = rows_of(columns, slice(first, first + size))
+        for some, checked, arrays in pieces(columns, size or self.block):
             data, given, known = upload(arrays, self.block)
             rows = self.rows(data, some, checked, tolerance)._replace(points=given)
             parts.append(read(self.search(policy, rows, known), rows, len(some)))
@@ -193,7 +192,7 @@ class Fitter:
 
     def fit_thoroughly(self, datasets: PyTree) -> Fitted:
         """For a few data sets, with no effort spared."""
-        efforts = plan.thorough(self.solver, self.light, self.solves_itself)
+        efforts = plan.thorough(self.problem, self.solver, self.light)
         return self.fit(Policy.of(efforts, self.no_library, self.no_guess, True), datasets)
 
     def score(self, datasets: PyTree, points: np.ndarray, effort: Effort = _NO_DESCENT) -> Fits:
@@ -220,8 +219,8 @@ class Fitter:
 
     def baseline(self, rows: Rows) -> Array:
         """The part of the GOF that no parameter changes, which a search leaves out."""
-        if self.blank is None or self.gof != "nll":
-            return self._fresh.best.margin  # Zeros.
+        if not self.problem.has_baseline:
+            return self._zeros
         data = self._typed(rows.data, self.problem.shapes)
         return _saturated(self._blank, data, rows.real)
 
@@ -231,15 +230,14 @@ class Fitter:
 
     def check(self, data: PyTree, label: str, *, many: bool) -> None:
         """Raise if any data set is impossible."""
-        size, known = max(1, self.block // _PARTS), self.blank or self.problem
-        for first in range(0, length(data), self.block):
-            batch = rows_of(data, slice(first, first + self.block))
+        size, known = max(1, self.block // PARTS), self.blank or self.problem
+        for places, batch in pieces((np.arange(length(data)), data), self.block):
             if not (faults := in_blocks(functools.partial(_faults, known), size, batch)):
                 return
             bad = sum(mask.reshape(len(mask), -1).any(axis=1) for mask in faults.values())
             if np.any(bad):
                 row = np.flatnonzero(bad)[0]
-                name = f"In data set {first + row}, {label}[{first + row}]" if many else label
+                name = f"In data set {places[row]}, {label}[{places[row]}]" if many else label
                 refuse_faults(rows_of(faults, row), rows_of(batch, row), name)
 
 
@@ -267,7 +265,7 @@ def _describe(problem: Problem) -> tuple[Distribution | None, Array | None]:
 
 @functools.partial(compiled, options=FAST_CODE | ONE_THREAD)
 def _saturated(distribution: Distribution, data: Array, count: Array) -> Array:
-    return map_rows(jax.vmap(distribution.saturated), count, len(data) // _PARTS, data)
+    return map_rows(jax.vmap(distribution.saturated), count, len(data) // PARTS, data)
 
 
 @compiled

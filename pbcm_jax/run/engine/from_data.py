@@ -22,6 +22,7 @@ from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.observed import observed_fit, rests_on_single_trials
 from pbcm_jax.run.engine.simulator import Simulator
+from pbcm_jax.run.engine.within_conditions import within_conditions
 
 Uncertainty = str | Callable[[Array, PyTree, PyTree], PyTree]
 _MOST_SINGLE = 0.1  # The share of trials, in cells of their own, that a resample may merely copy.
@@ -68,6 +69,14 @@ class FromData:
                 return inputs.as_data(sample, fitter.model, fitter.problem.shapes, "A resample")
 
             return Closure(checked, key_shape(), self.design, self.data)
+        models = [self.fitters[name].model for name in sorted(self.fitters)]
+        if (
+            self.mode == "nonparametric"
+            and not fitter.problem.kind
+            and all("conditions" in inputs.outline(model, self.design).methods for model in models)
+            and (resampler := within_conditions(models, self.design, self.data, _MOST_SINGLE))
+        ):
+            return resampler
         # Redrawing single trials would only copy them.
         if self.mode != "nonparametric" or (
             fitter.problem.kind in (Binomial, Multinomial)
@@ -75,10 +84,10 @@ class FromData:
         ):
             return None
         raise ValueError(
-            "uncertainty='nonparametric' redraws counts out of several trials. It would only copy "
-            "cells of one trial, and for other data it cannot know which observations are "
-            "exchangeable. Use uncertainty='parametric', or pbcm.resample_iid if all are "
-            "exchangeable, or a function (key, design, data) -> data."
+            "uncertainty='nonparametric' redraws the trials of each condition. It would only copy "
+            "cells of one trial, as under a regression, and for other data it cannot know which "
+            "observations are exchangeable. Use uncertainty='parametric', or pbcm.resample_iid if "
+            "all are exchangeable, or a function (key, design, data) -> data."
         )
 
     def prepare(self, name: str, stream: Stream) -> None:

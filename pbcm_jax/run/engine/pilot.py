@@ -12,12 +12,13 @@ from pbcm_jax.core.fitting.plan import MOST_STALLED, PILOT_SEED, Effort, Origin,
 from pbcm_jax.core.fitting.search import Outcome
 from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.fitting.starts import Guess, Library, features
+from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.rows import download, length, rows_of, stacked
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.engine.devices import Workers
 from pbcm_jax.run.engine.fitter import Fitter
 
-PILOT_SIZE = 256
+PILOT_SIZE, _LEAST_SIZE = 256, 32  # Data sets from each source.
 _FIRST_LOOK = 1024  # Starts over all the pilot's data sets, in each of two rounds.
 _WIDER_LOOKS = (4, 512), (1, 128)  # A divisor of a thorough search's starts, and for how many.
 _MOST_SHARING_ROUNDS = 6
@@ -29,6 +30,7 @@ _MOST_JOBS = 4  # Whatever the cores, since every host must come to the same pla
 _LEAST_JOB = 1024  # Descents. Fewer would leave too many lanes idle at the end.
 _JITTER = 0.03  # Of the optima's sizes, for their moved copies.
 _INSET = 0.03  # Of the way from the outermost optima to their middle, where guesses are kept.
+_ON_BOUND, _OFF_BOUND = 1e-3, 0.3  # Of the optima's usual distance from it.
 _ACCEPTED_MISS_RATE = 2e-4
 _LEAST_SETTLED, _LEAST_SOLVED = 0.7, 0.98  # Shares of descents, and of data sets.
 _LEAST_STARTS = 8  # Wherever there is more than one optimum.
@@ -41,6 +43,10 @@ class Pilot(NamedTuple):
 
     fitter: Fitter
     sources: Mapping[str, PyTree]
+
+    def thinned(self) -> "Pilot":
+        count = max(PILOT_SIZE // self.fitter.thrift, _LEAST_SIZE)
+        return self._replace(sources=rows_of(self.sources, slice(count)))
 
 
 class _Path(NamedTuple):
@@ -63,6 +69,8 @@ class _Trials:
         self.batches = [stacked([p.sources[name] for name in sorted(p.sources)]) for p in pilots]
         self.sizes = [length(batch) for batch in self.batches]
         self.owner = np.repeat(np.arange(len(pilots)), self.sizes)
+        coordinates = Coordinates(self.fitter.model.params)
+        self.box = np.array([coordinates.lower, coordinates.upper])
         self.rows, self.used = np.arange(len(self.owner)), 0
         self.best = Endpoint(*map(np.array, Endpoint.unreached(len(self.rows), self.fitter.size)))
 
@@ -97,14 +105,15 @@ class _Trials:
 
         parts = np.split(rows, 1 + np.flatnonzero(np.diff(self.owner[rows])))
         if len(parts) == 1:
-            parts = np.array_split(
-                rows, min(len(rows), _MOST_JOBS, 1 + len(rows) * starts // _LEAST_JOB)
-            )
+            jobs = 1 + len(rows) * starts * self.fitter.thrift // _LEAST_JOB
+            parts = np.array_split(rows, min(len(rows), _MOST_JOBS, jobs))
         return stacked(list(self.workers.map(job, parts)))
 
     @property
     def library(self) -> Library:
         optima = self.best.x[np.isfinite(self.best.loss)].astype(float)
+        if len(optima) and not self.fitter.problem.cellwise:
+            optima = _off_bounds(optima, self.box)
         if len(optima):
             # Each has a moved copy, since a symmetric optimum is a saddle for other data.
             scale = _JITTER * np.minimum(np.abs(optima), np.ptp(optima, axis=0))
@@ -146,13 +155,15 @@ class _Trials:
         if not rows.size:
             return False
         state, _ = self.run(
-            rows[:: 1 + len(rows) // _PROBED], Stage.PROBE, Effort(origin=Origin.PROBED)
+            rows[:: 1 + len(rows) * self.fitter.thrift // _PROBED],
+            Stage.PROBE,
+            Effort(origin=Origin.PROBED),
         )
         return bool(np.any((state.restarts > 0) | (state.best.status == Status.ROUGH)))
 
     def trusts_own_fitter(self) -> bool:
         """Whether the model's own fitter mostly has a valid answer, and no descent beat one."""
-        if not self.fitter.solves_itself:
+        if not self.fitter.problem.solves_itself:
             return False
         state, _ = self.run(self.rows, Stage.FITTER, Effort(origin=Origin.FITTED), resumed=False)
         return bool(
@@ -160,9 +171,20 @@ class _Trials:
         )
 
     def plans(self, starts: int, path: _Path, **settings: PyTree) -> list[Plan]:
-        settings = {"library": self.library, **path._asdict()} | settings
+        usual = {"library": self.library, "thrift": self.fitter.thrift, **path._asdict()}
+        settings = usual | settings
         guesses = (dict.fromkeys(p.sources, p.fitter.no_guess) for p in self.pilots)
         return [Plan(self.fitter.solver, starts, guesses=each, **settings) for each in guesses]
+
+
+def _off_bounds(optima: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """A variance has no slope at 0, so a descent that began there would stay."""
+    for bound in box:
+        gaps = np.where(np.isfinite(bound), optima - bound, 0)
+        usual = np.quantile(np.abs(gaps), 0.75, axis=0) * np.sign(gaps.sum(axis=0))
+        on_bound = np.abs(gaps) < _ON_BOUND * np.abs(usual)
+        optima = np.where(on_bound, optima + _OFF_BOUND * usual, optima)
+    return optima
 
 
 def _joined(*parts: Endpoint) -> Endpoint:
@@ -174,7 +196,8 @@ def make_plans(
     pilots: Sequence[Pilot], workers: Workers, tick: Callable[[int], object]
 ) -> list[Plan]:
     """The least effort that finds all these optima. Pilots of one model pool their evidence."""
-    trials = _Trials(pilots, workers, tick)
+    thrift = pilots[0].fitter.thrift
+    trials = _Trials([pilot.thinned() for pilot in pilots], workers, tick)
     rows, fitter, solver = trials.rows, trials.fitter, trials.fitter.solver
     if not fitter.size:
         return trials.plans(1, _FULL)
@@ -182,7 +205,7 @@ def make_plans(
         return _given_plans(trials, solver.starts)
 
     # Few data sets get more starts each, so that the evidence for an easy problem is no weaker.
-    count = min(max(2, _FIRST_LOOK // len(rows)), solver.thorough_starts // 2)
+    count = min(max(2, _FIRST_LOOK // thrift // len(rows)), solver.thorough_starts // 2)
     smooth: dict[_Path, Endpoint] = {}
     for path in [*_LIGHT * fitter.light, _FULL]:
         if smooth and not path.light:
@@ -196,7 +219,7 @@ def make_plans(
         easy = _has_one_optimum(ends, trials.best) and not trials.needs_probing()
         if easy and (plans := _guessing_plans(trials) if path.light else trials.plans(1, path)):
             return plans
-        if path.light and _is_smooth(ends, trials.best):
+        if path.light and _is_smooth(ends, trials.best, thrift):
             smooth[path] = ends
 
     def cost(path: _Path) -> float:
@@ -219,7 +242,8 @@ def _many_starts(trials: _Trials, count: int, path: _Path) -> list[Plan]:
         if wider > done:
             agreement = trials.reached(ends, rows).mean(axis=1)
             order = np.lexsort((np.random.default_rng(0).random(len(rows)), agreement))
-            hard, easy = np.sort(order[:kept]), order[kept:]
+            hard, easy = np.split(order, [kept // trials.fitter.thrift])
+            hard = np.sort(hard)
             evidence += [(rows[easy], rows_of(ends, easy))] * (done > 2 * count)
             more = trials.descend(rows[hard], wider - done, path, library, building=False)
             rows, ends = rows[hard], _joined(rows_of(ends, hard), more)
@@ -237,12 +261,14 @@ def _given_plans(trials: _Trials, starts: int) -> list[Plan]:
     It searches at least as widely as the audit, which can then try everywhere what one found.
     """
     rows, first = trials.rows[:: 1 + (len(trials.rows) - 1) // _SAMPLED], min(starts, _LEAST_STARTS)
+    thrift = trials.fitter.thrift
     for path in [*_LIGHT * trials.fitter.light, _FULL]:
         ends = trials.descend(rows, first, path, None, building=False)
-        if _is_smooth(ends, rows_of(trials.best, rows)):
+        if _is_smooth(ends, rows_of(trials.best, rows), thrift):
             break
     probing = trials.needs_probing()
-    trials.descend(rows, _SAMPLED_STARTS[path.light] - first, path, None, building=True)
+    if (more := _SAMPLED_STARTS[path.light] // thrift - first) > 0:
+        trials.descend(rows, more, path, None, building=True)
     trials.share(rows, _LEAST_STARTS, path)
     trusted = trials.trusts_own_fitter()
     return trials.plans(starts, path, own_fitter=trusted, probing=probing and not trusted)
@@ -261,10 +287,10 @@ def _has_one_optimum(ends: Endpoint, best: Endpoint) -> bool:
     return bool(agree and _settled(ends, best))
 
 
-def _is_smooth(ends: Endpoint, best: Endpoint) -> bool:
+def _is_smooth(ends: Endpoint, best: Endpoint, thrift: int) -> bool:
     """Whether the light solver finds what the full one would."""
     stalled = max(np.mean(each.status == Status.STALLED) for each in (ends, best))
-    return bool(stalled <= MOST_STALLED and _settled(ends, best))
+    return bool(stalled <= MOST_STALLED * thrift and _settled(ends, best))
 
 
 def _effort(trials: _Trials, evidence: Sequence[tuple[np.ndarray, Endpoint]]) -> tuple[int, int]:

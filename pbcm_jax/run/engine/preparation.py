@@ -9,7 +9,7 @@ import numpy as np
 
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.fitting.plan import Plan
-from pbcm_jax.core.rows import download, stacked
+from pbcm_jax.core.rows import download, pieces, stacked
 from pbcm_jax.run.engine.devices import Workers
 from pbcm_jax.run.engine.fitter import share_sparsity
 from pbcm_jax.run.engine.from_data import FromData
@@ -74,6 +74,7 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
     for study in studies:
         study.pilot_starts = study.starts
     list(for_all(Study.simulate_deviances))
+    list(for_all(Study.simulate_trials))
 
 
 def _prepare_sources(
@@ -88,7 +89,7 @@ def _prepare_sources(
             source.adopt(name, study.observation.fits[name])
             if source.mode != "none":
                 simulator = source.simulators[name]
-                parts = [simulator.replicates(index[rows]) for rows in simulator.blocks(len(index))]
+                parts = map(simulator.replicates, pieces(index, simulator.block))
                 data = [download(source.resample(name, stream, p), int(p.real)) for p in parts]
                 sources.append(source)
                 pilots.append(Pilot(source.fitters[name], {"": stacked(data)}))
@@ -101,7 +102,7 @@ def _prepare_sources(
 def _pilot_data(study: Study, name: str, index: np.ndarray) -> tuple[PyTree, float]:
     """Data sets from one model, and the size of its GOF on them."""
     stream, simulator = study.stream._replace(pilot=True), study.source.simulators[name]
-    params = [study.draw(name, stream, index[rows])[0] for rows in simulator.blocks(len(index))]
+    params = [study.draw(name, stream, some)[0] for some in pieces(index, simulator.block)]
     data, truth = simulator.fetch(stream, index, stacked(params))
     gof = study.fitters[name].score(data, truth).gof  # Without the baseline.
     if not np.isfinite(gof).any():

@@ -12,6 +12,7 @@ from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.records.shards import select
 from pbcm_jax.core.arrays import is_whole
 from pbcm_jax.core.limits import require_memory
+from pbcm_jax.core.rows import pieces
 from pbcm_jax.run.engine.checkpoint import Checkpoint
 from pbcm_jax.run.engine.devices import Devices, Workers
 from pbcm_jax.run.engine.pilot import PILOT_SIZE
@@ -48,8 +49,7 @@ def chunked(
 ) -> list[np.ndarray]:
     """`index` in chunks of at most a block: by default at least `parts`, of about equal work."""
     even = min(-(-len(index) // parts), _BLOCKS_OF_DESCENTS * block // starts)
-    size = min(block, chunk_size or max(_LEAST_CHUNK, even))
-    return [index[first : first + size] for first in range(0, len(index), size)]
+    return pieces(index, min(block, chunk_size or max(_LEAST_CHUNK, even)))
 
 
 class Schedule:

@@ -1,7 +1,6 @@
 """One model's parameters and data sets for numbered replicates, which stay on the device."""
 
 import copy
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.keys import DATA, PARAMETERS, Stream
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.recorded import for_sampling
-from pbcm_jax.core.rows import download, rows_of, stacked, upload
+from pbcm_jax.core.rows import download, pieces, stacked, upload
 
 
 class Simulated(NamedTuple):
@@ -38,9 +37,6 @@ class Simulator:
         other = copy.copy(self)
         other._design = jax.device_put(design)
         return other
-
-    def blocks(self, count: int) -> Iterator[slice]:
-        return (slice(first, first + self.block) for first in range(0, count, self.block))
 
     def replicates(self, index: np.ndarray) -> Replicates:
         return Replicates(upload(index.astype("uint32"), self.block), np.int32(len(index)))
@@ -74,11 +70,9 @@ class Simulator:
     ) -> tuple[PyTree, np.ndarray]:
         """Any number of data sets on the host, and the coordinates of their parameters."""
         parts = []
-        for rows in self.blocks(len(index)):
-            found = self.simulate(
-                stream, self.replicates(index[rows]), rows_of(params, rows), purpose
-            )
-            parts.append(download(found[:2], len(index[rows])))
+        for some, given in pieces((index, params), self.block):
+            found = self.simulate(stream, self.replicates(some), given, purpose)
+            parts.append(download(found[:2], len(some)))
         data, x = stacked(parts)
         if all(np.isnan(leaf).all() for leaf in jax.tree.leaves(data)):
             raise ValueError(

@@ -14,11 +14,17 @@ from pbcm_jax.core.closure import Closure, digest, fingerprint
 from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
-from pbcm_jax.core.keys import DATA, RESAMPLE, SECOND_ROUND, Stream, stream_number
+from pbcm_jax.core.keys import DATA, PLOTTED, RESAMPLE, SECOND_ROUND, Stream, stream_number
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import download, length, repeated, stacked
+from pbcm_jax.core.rows import download, length, pieces, repeated, stacked
 from pbcm_jax.outcome import Flag, Status, is_answer
-from pbcm_jax.run.engine.audit import MOST_HINTS, corrected, is_audited, needs_more_effort
+from pbcm_jax.run.engine.audit import (
+    MOST_HINTS,
+    MOST_THRIFT,
+    corrected,
+    is_audited,
+    needs_more_effort,
+)
 from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
@@ -27,6 +33,7 @@ from pbcm_jax.version import __version__
 
 _COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
 _FROM_ESTIMATES = 1000  # Data sets behind an adequacy, where the replicates come from a prior.
+_PLOTTED_TRIALS = 50_000  # From each model. Even a rare choice's quantiles are then steady.
 
 
 class Round(NamedTuple):
@@ -55,6 +62,7 @@ class Study:
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.names, self.keep_params = tuple(self.fitters), keep_params
         self.design, self.gof, self.solver = fitters[0].design, fitters[0].gof, fitters[0].solver
+        self.thrift = min(max(fitter.thrift for fitter in fitters), MOST_THRIFT)
         self.observation: Observation | None = None
         self.saturated: dict[str, Saturated | str] = {}
         self.plans: dict[str, Plan] = {}
@@ -67,7 +75,10 @@ class Study:
             "data": digest(batch),
             "gof": digest(self.gof_name),
             "models": fingerprint(
-                [(repr(f.model), f.solves_itself, f.problem.replace(design=None)) for f in fitters]
+                [
+                    (repr(f.model), f.problem.solves_itself, f.problem.replace(design=None))
+                    for f in fitters
+                ]
             ),
             **source.identity,
             "solver": digest(_describe(self.solver)),
@@ -88,10 +99,22 @@ class Study:
         seen = self.observation
         if isinstance(self.source, FromPriors) and seen and name in seen.deviance:
             index, params, parts = np.arange(_FROM_ESTIMATES), seen.fits[name].params, []
-            for some in (index[rows] for rows in self.source.simulators[name].blocks(len(index))):
+            for some in pieces(index, self.fitters[name].block):
                 found = self._round(name, some, repeated(params, len(some)), [name], RESAMPLE)
                 parts.append(found.deviance)
             seen.simulated_deviance[name] = stacked(parts)
+
+    def simulate_trials(self, name: str) -> None:
+        """A result holds no models, so it keeps what `plot.quantiles` needs of their fits."""
+        seen, simulator = self.observation, self.source.simulators[name]
+        if seen and seen.fits[name].ok and (real := _timed_choices(seen.data)):
+            index = np.arange(-(-_PLOTTED_TRIALS // real["rt"].size))
+            params = repeated(seen.fits[name].params, len(index))
+            trials = _timed_choices(simulator.fetch(self.stream, index, params, PLOTTED)[0])
+            seen.simulated_trials[name] = {
+                "choice": trials["choice"].astype("int16"),
+                "rt": trials["rt"].astype("float32"),
+            }
 
     def set_tolerances(self, typical_gof: float) -> None:
         unit = 1 if self.gof == "nll" else typical_gof
@@ -160,7 +183,7 @@ class Study:
         """
         generator, simulator = self.fitters[source], self.source.simulators[source]
         drawn = simulator.simulate(self.stream, simulator.replicates(index), params, purpose)
-        audited = is_audited(index, self.group_size) & (purpose == DATA)
+        audited = is_audited(index, self.group_size * self.thrift) & (purpose == DATA)
         rows = generator.rows(
             drawn.data, index + stream_number(source), audited, self.miss_tolerance
         )
@@ -298,6 +321,12 @@ class Study:
             design=jax.device_get(self.design),
             observation=self.observation,
         )
+
+
+def _timed_choices(data: PyTree) -> dict[str, np.ndarray]:
+    """The data's choices and times, which may be a `Sequential`'s responses, or nothing."""
+    trials = data.get("response", data) if isinstance(data, dict) else None
+    return trials if isinstance(trials, dict) and {"choice", "rt"} <= trials.keys() else {}
 
 
 def columns(record: Record) -> list[np.ndarray]:

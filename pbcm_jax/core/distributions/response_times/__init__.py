@@ -1,0 +1,1 @@
+"""Choices with their response times: the diffusion model, and races of accumulators."""
