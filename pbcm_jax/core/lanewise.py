@@ -50,14 +50,22 @@ def stored(x: Array) -> Array:
     return x / jnp.where(jnp.isnan(x), 2, 1).astype(x.dtype)
 
 
+def polynomial(coefficients: list[float], x: Array) -> Array:
+    """By Horner's rule. The constant term comes first."""
+    value = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value
+
+
 def fast_erf(x: Array) -> Array:
     """`erf` as arithmetic that vectorises: on CPUs, XLA's is a call per float64."""
     if x.dtype != np.float64:
         return lax.erf(x)
-    series = jnp.zeros_like(x)
-    for k in range(11, -1, -1):
-        coefficient = (-1) ** k * 2 / (math.sqrt(math.pi) * math.factorial(k) * (2 * k + 1))
-        series = series * x * x + coefficient
+    terms = [
+        (-1) ** k * 2 / (math.sqrt(math.pi) * math.factorial(k) * (2 * k + 1)) for k in range(12)
+    ]
+    series = polynomial(terms, x * x)
     return jnp.where(jnp.abs(x) < 0.5, x * series, jnp.sign(x) * (1 - lax.erfc(jnp.abs(x))))
 
 
@@ -71,9 +79,7 @@ def fast_log(x: Array) -> Array:
     exponent = (bits - np.float64(math.sqrt(0.5)).view(np.int64)) >> 52
     m = lax.bitcast_convert_type(bits - (exponent << 52), np.float64)
     s = (m - 1) / (m + 1)
-    square, series = s * s, jnp.full_like(s, 2 / 21)
-    for odd in range(19, 0, -2):
-        series = series * square + 2 / odd
+    series = polynomial([2 / odd for odd in range(1, 22, 2)], s * s)
     special = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
     return jnp.where((x > 0) & (x < jnp.inf), s * series + exponent * math.log(2), special)
 

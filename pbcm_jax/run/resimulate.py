@@ -62,8 +62,7 @@ def predictive_check(
         return check_of(model.name, *_misfits(record, model, statistic, draw), from_prior)
     observed = np.asarray(statistic(record.design, record.observation.data), float)
     values = np.empty((result.m, *observed.shape))
-    for first in range(0, result.m, _AT_ONCE):
-        rows = np.arange(first, min(first + _AT_ONCE, result.m))
+    for rows in pieces(np.arange(result.m), _AT_ONCE):
         data = draw(rows)
         for i, row in enumerate(rows):
             values[row] = statistic(record.design, rows_of(data, i))

@@ -138,7 +138,7 @@ def _thoroughly(
     sparsity: Sparsity | None, problem: Problem, datasets: PyTree, *, solver: Solver, light: bool
 ) -> Found:
     n, backend = length(datasets), jax.default_backend()
-    efforts = plan.thorough(problem, solver, light, n)
+    efforts = plan.thorough(solver, light, problem.solves_itself, plan.thrift_of(problem), n)
     wanted = n * min(plan.ROUND, solver.starts or plan.ROUND)
     queue = max(n, plan.ROUND, min(wanted, block_size(problem.size + 1, backend)))
     shape, state = Shape(solver, light, True, queue, backend), State.fresh(n, problem.size)

@@ -95,9 +95,11 @@ class Policy(NamedTuple):
         return cls(table, np.bool_(probing), library, guess)
 
 
-def thrift_of(problem: Problem, program: Program) -> int:
+def thrift_of(problem: Problem, program: Program | None = None) -> int:
     """By how much to divide pilots and fallbacks, which take hours for a costly likelihood."""
-    excess = 0 if problem.cellwise else (program.work - 1) // _MOST_WORK
+    if problem.cellwise:
+        return 1
+    excess = ((program or problem.program()).work - 1) // _MOST_WORK
     return min(2 ** max(excess, 0).bit_length(), _MOST_THRIFT)
 
 
@@ -116,10 +118,11 @@ def _mending(solver: Solver, starts: int, thrift: int) -> dict[Stage, Effort]:
     }
 
 
-def thorough(problem: Problem, solver: Solver, light: bool, n_rows: int = 1) -> dict[Stage, Effort]:
+def thorough(
+    solver: Solver, light: bool, own_fitter: bool, thrift: int, n_rows: int = 1
+) -> dict[Stage, Effort]:
     """For data sets whose difficulty has not been measured."""
     starts = solver.starts or solver.thorough_starts
-    own_fitter, thrift = problem.solves_itself, thrift_of(problem, problem.program())
     most = solver.starts or max(starts, _EXTENSION * starts // thrift)
     first = _building(starts, most=most, round=min(starts, ROUND), full=not light)
     survey = min(starts, ROUND) if own_fitter else max(_LEAST_SURVEY, -(-UNANIMOUS // n_rows))

@@ -79,7 +79,7 @@ class Fitter:
         self.model, self.gof, self.solver, self.size = model, gof, solver, problem.size
         self.block, self.backend = block, backend
         self.light = interior.applies(problem, solver)
-        self.thrift = plan.thrift_of(problem, problem.program())
+        self.thrift = plan.thrift_of(problem)
         self.no_library = jax.device_put(Library.of(np.zeros((0, self.size))))
         one = jax.tree.map(lambda like: np.zeros((1, *like.shape)), problem.shapes)
         weights = np.zeros((features(one, np).shape[1], self.size), float_dtype())
@@ -192,7 +192,7 @@ class Fitter:
 
     def fit_thoroughly(self, datasets: PyTree) -> Fitted:
         """For a few data sets, with no effort spared."""
-        efforts = plan.thorough(self.problem, self.solver, self.light)
+        efforts = plan.thorough(self.solver, self.light, self.problem.solves_itself, self.thrift)
         return self.fit(Policy.of(efforts, self.no_library, self.no_guess, True), datasets)
 
     def score(self, datasets: PyTree, points: np.ndarray, effort: Effort = _NO_DESCENT) -> Fits:

@@ -15,10 +15,10 @@ import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import Numbers, PyTree, as_float
-from pbcm_jax.core.lanewise import stored
+from pbcm_jax.core.lanewise import polynomial, stored
 from pbcm_jax.core.tangents import moving
 
-_MILLS_SCALE, _MILLS_DEGREE = 5.0, 22  # For a relative error of 2e-15.
+_MILLS_SCALE, _MILLS_DEGREE = 5.0, 22  # For a relative error of 2e-14.
 _SINE = [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10)]
 
 Slopes = dict[int, Array]  # By the argument's place.
@@ -37,16 +37,9 @@ class Rule(NamedTuple):
         return cls(nodes.ravel(), np.tile(weights / (2 * panels), panels))
 
 
-def _polynomial(coefficients: list[float], x: Array) -> Array:
-    value = jnp.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        value = value * x + coefficient
-    return value
-
-
 def sin_pi(x: Array) -> Array:
     """sin(pi x) for |x| <= 1/2."""
-    return x * _polynomial(_SINE, x * x)
+    return x * polynomial(_SINE, x * x)
 
 
 @functools.cache
@@ -65,7 +58,7 @@ def _mills_series() -> list[float]:
 def mills(x: Array) -> Array:
     """The normal upper tail over the normal density, for x >= 0."""
     shifted = x + _MILLS_SCALE
-    return _polynomial(_mills_series(), 1 - 2 * _MILLS_SCALE / shifted) / shifted
+    return polynomial(_mills_series(), 1 - 2 * _MILLS_SCALE / shifted) / shifted
 
 
 @mills.defjvp
