@@ -63,8 +63,13 @@ def lba(
     The threshold is `start_range + gap`. One `drift_sd` must stay fixed, to set the scale.
     """
 
-    def with_gap(gap: Any, start_range: Any, **rest: Any) -> LBA:
-        return LBA(start_range=start_range, threshold=start_range + gap, **rest)
+    def with_gap(**given: Any) -> LBA:
+        # Either may vary by trial while the other has an axis of accumulators.
+        start, rise = (
+            given.pop(name) if spaces[name].shape else given.pop(name)[..., None]
+            for name in ("start_range", "gap")
+        )
+        return LBA(start_range=start, threshold=start + rise, **given)
 
     spaces = {"drifts": _for_each(drifts, accumulators), "start_range": start_range, "gap": gap}
     others = {"non_decision": non_decision, "drift_sd": drift_sd, "lapse": lapse, "no_go": no_go}

@@ -203,3 +203,16 @@ def test_impossible_data_are_named(data, key, value, message):
 def test_a_deadline_in_milliseconds_is_refused(data):
     with pytest.raises(ValueError, match="deadline that looks like milliseconds"):
         pbcm.fit_many(DIFFUSION, DESIGN | {"deadline": 3000}, jax.tree.map(lambda a: a[None], data))
+
+
+@pytest.mark.parametrize(("varied", "other"), [("start_range", "gap"), ("gap", "start_range")])
+def test_an_lba_parameter_varies_while_another_has_a_value_for_each_accumulator(varied, other):
+    model = models.lba(**{other: Interval(0.1, 5, 2)}).vary(varied, "side", 2)
+    by_side, each = np.array([0.4, 0.9]), np.array([0.5, 0.7])
+    params = {"drifts": [1, 2], "non_decision": 0.2, varied: by_side, other: each}
+    by_trial = by_side[DESIGN["side"], None]
+    start = by_trial if varied == "start_range" else each[None]
+    expected = pbcm.LBA([1, 2], start, by_trial + each, 0.2, mask=DESIGN["mask"])
+    np.testing.assert_allclose(
+        pbcm.simulate(0, model, params, DESIGN)["rt"], expected.sample(jax.random.key(0))["rt"]
+    )

@@ -66,13 +66,16 @@ def in_turns(
     fn: Callable[..., Outcome], problem: Problem, *args: PyTree, state: State, shape: Shape
 ) -> Outcome:
     """`search`, or a function like it, compiled: with the full solver only once that is needed."""
-    options = FAST_CODE if problem.n_cells >= _LONG and not problem.sequential else FAST_COMPILE
-    run = compiled(fn, options | (ONE_THREAD if problem.n_cells <= _SHORT else {}))
+    long = problem.n_cells >= _LONG and not problem.sequential
+    threads = ONE_THREAD if problem.n_cells <= _SHORT else {}
+    run = compiled(fn, (FAST_CODE if long else FAST_COMPILE) | threads)
     if shape.light and not under_trace((problem, args)):
         outcome = run(problem, *args, state, shape=shape._replace(full=False))
         if not jax.device_get(outcome.pending):
             return outcome
         state, shape = outcome.state, shape._replace(light=False)
+        if not problem.cellwise:  # Vectorising a Hessian takes longer than its few data sets do.
+            run = compiled(fn, FAST_COMPILE | threads)
     return run(problem, *args, state, shape=shape)
 
 

@@ -15,6 +15,7 @@ from pbcm_jax.core.fitting.starts import Guess, Library, features
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.rows import download, length, rows_of, stacked
 from pbcm_jax.outcome import Status
+from pbcm_jax.run.engine.audit import MOST_THRIFT
 from pbcm_jax.run.engine.devices import Workers
 from pbcm_jax.run.engine.fitter import Fitter
 
@@ -32,7 +33,7 @@ _JITTER = 0.03  # Of the optima's sizes, for their moved copies.
 _INSET = 0.03  # Of the way from the outermost optima to their middle, where guesses are kept.
 _ON_BOUND, _OFF_BOUND = 1e-3, 0.3  # Of the optima's usual distance from it.
 _ACCEPTED_MISS_RATE = 2e-4
-_LEAST_SETTLED, _LEAST_SOLVED = 0.7, 0.98  # Shares of descents, and of data sets.
+_LEAST_SETTLED, _MOST_UNSOLVED = 0.7, 0.02  # Shares of descents, and of data sets.
 _LEAST_STARTS = 8  # Wherever there is more than one optimum.
 _FAILURE_COST = 200  # In steps.
 _EFFORTS = np.array([4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256])
@@ -274,12 +275,12 @@ def _given_plans(trials: _Trials, starts: int) -> list[Plan]:
     return trials.plans(starts, path, own_fitter=trusted, probing=probing and not trusted)
 
 
-def _settled(ends: Endpoint, best: Endpoint) -> bool:
+def _settled(ends: Endpoint, best: Endpoint, leniency: int = 1) -> bool:
     """Whether most descents came to an end, and some on nearly every data set."""
     status = ends.status[best.loss != np.inf]
     settled = np.isin(status, [Status.CONVERGED, Status.PRECISION, Status.ROUNDING])
     enough = settled.sum() > _LEAST_SETTLED * np.sum(status != Status.INFEASIBLE)
-    return bool(enough and settled.any(axis=1).mean() > _LEAST_SOLVED)
+    return bool(enough and 1 - settled.any(axis=1).mean() < _MOST_UNSOLVED * leniency)
 
 
 def _has_one_optimum(ends: Endpoint, best: Endpoint) -> bool:
@@ -290,7 +291,7 @@ def _has_one_optimum(ends: Endpoint, best: Endpoint) -> bool:
 def _is_smooth(ends: Endpoint, best: Endpoint, thrift: int) -> bool:
     """Whether the light solver finds what the full one would."""
     stalled = max(np.mean(each.status == Status.STALLED) for each in (ends, best))
-    return bool(stalled <= MOST_STALLED * thrift and _settled(ends, best))
+    return bool(stalled <= MOST_STALLED * thrift and _settled(ends, best, min(thrift, MOST_THRIFT)))
 
 
 def _effort(trials: _Trials, evidence: Sequence[tuple[np.ndarray, Endpoint]]) -> tuple[int, int]:
