@@ -7,11 +7,12 @@ import time
 import numpy as np
 import psutil
 from scipy.optimize import least_squares, minimize
-from scipy.special import gammaln
+from scipy.special import gammaln, xlogy
 
 LEVELS, TRIALS = 5, 24
 EDGE = 1e-10
 TIMES = np.array([350, 400, 500, 600, 800, 1000, 1500, 2000.0])
+LAGS = {"t": np.array([1, 3, 6, 9, 12, 18]), "n": 100}
 SAT_BOUNDS = np.array([[0, 1, 0], [10, 5000, 1000.0]])
 
 
@@ -25,12 +26,12 @@ def timed(fn, *args, **options):
     return fn(*args, **options), time.perf_counter() - began
 
 
-def on_all_cores(fn, jobs):
+def on_all_cores(fn, jobs, warm_up=True):
     """The answers and the seconds they took, once every worker has started and warmed up."""
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     cores = core_count()
     with multiprocessing.get_context("spawn").Pool(cores) as pool:
-        pool.starmap(fn, jobs[: 4 * cores], chunksize=1)
+        pool.starmap(fn, jobs[: 4 * cores * warm_up], chunksize=1)
         pool.map(time.sleep, [1] * cores, chunksize=1)
         began = time.perf_counter()
         answers = pool.starmap(fn, jobs, chunksize=max(1, len(jobs) // (16 * cores)))
@@ -80,6 +81,23 @@ def integration_replicate(seed):
         counts = rng.binomial(TRIALS, predict(source, x)[0])
         fits.append([fit_integration(name, counts) for name in ("flmp", "lim")])
     return fits
+
+
+def forget(rng, p, design):
+    return rng.binomial(design["n"], p["a"] * design["t"] ** -p["b"])
+
+
+def recall(p, design, y):
+    n, chance = design["n"], p["a"] * design["t"] ** -p["b"]
+    ways = gammaln(n + 1) - gammaln(y + 1) - gammaln(n - y + 1)
+    return np.sum(ways + xlogy(y, chance) + xlogy(n - y, 1 - chance))
+
+
+def fit_recall(y):
+    def loss(x):
+        return -recall({"a": x[0], "b": x[1]}, LAGS, y)
+
+    return minimize(loss, [0.75, 0.5], method="L-BFGS-B", bounds=[(EDGE, 1 - EDGE), (0, 5)]).fun
 
 
 def _curve(name, x):

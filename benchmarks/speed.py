@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import bandits_scipy
 import diffusion_hddm
+import lca_scipy
 import numpy as np
 import peers
 from peers import timed
@@ -192,6 +193,49 @@ def full_diffusion(scale):
     return _against_hddm("full diffusion", int(64 * scale), 40)
 
 
+def leaky_accumulator(scale):
+    """The whole cold run against the peer's LCA fits alone. Fresh trials score both's estimates."""
+    import workloads
+
+    import pbcm_jax as pbcm
+
+    models, design, data = workloads.accumulators(lca_scipy.EDGES)
+    m, checked = int(1000 * scale), 2 * peers.core_count()
+    result, seconds = timed(pbcm.informed, 0, models, design, data, m=m, progress=False)
+    rows, error = np.arange(m)[-checked:], result.audit.approximation["LCA"]["LCA"]
+    datasets = pbcm.resimulate(result, models[0], rows)
+    # With so many trials, the noise in the peer's likelihood is as large as our error.
+    trials = int(design["n"] * result.record.deviance[0].mean() / error**2)
+    jobs = [(counts, trials) for counts in datasets]
+    theirs, peer_seconds = peers.on_all_cores(lca_scipy.fit, jobs, warm_up=False)
+    ours = np.column_stack([result.fitted["LCA"]["LCA"][name][rows] for name in models[0].params])
+    pairs = zip([*ours, *theirs], [*datasets] * 2, strict=True)
+    scores, _ = peers.on_all_cores(
+        lca_scipy.nll, [(*p, 2_000_000, 1) for p in pairs], warm_up=False
+    )
+    gap = np.subtract(*np.reshape(scores, (2, -1)).mean(axis=1))
+    speeds = 2 * m / seconds, checked / peer_seconds
+    note = f"error {error:.2g} nats, as with {trials:,} trials; ours less the peer's NLL, {gap:.2g}"
+    name = f"LCA against diffusion, m = {m:,}"
+    yield Row(name, *(f"{rate:.3g}/s" for rate in speeds), speeds[0] / speeds[1], note)
+
+
+def in_numpy(scale):
+    import workloads
+
+    import pbcm_jax as pbcm
+
+    model = pbcm.ExternalModel(peers.forget, workloads.retention()[0].params, log_prob=peers.recall)
+    rng, count, options = np.random.default_rng(0), int(4000 * scale), {"progress": False}
+    truths = [{"a": a, "b": b} for a, b in rng.uniform([0.5, 0.1], [1, 1], (count, 2))]
+    datasets = np.array([peers.forget(rng, truth, peers.LAGS) for truth in truths])
+    pbcm.fit_many(model, peers.LAGS, datasets[:1], **options)
+    fits, seconds = timed(pbcm.fit_many, model, peers.LAGS, datasets, **options)
+    peer, peer_seconds = peers.on_all_cores(peers.fit_recall, [(y,) for y in datasets])
+    speeds = count / seconds, count / peer_seconds
+    yield rates(f"fit_many, ExternalModel, {count:,}", *speeds, answers(fits), np.array(peer))
+
+
 def bandits(scale):
     import workloads
 
@@ -252,7 +296,7 @@ def main():
     import workloads
 
     parts = landscape, first_result, vmapped, learner, ex_gaussian, bandits, group
-    parts += wiener, full_diffusion
+    parts += wiener, full_diffusion, leaky_accumulator, in_numpy
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=f"some of {', '.join(parts)}")

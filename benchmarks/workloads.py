@@ -68,6 +68,20 @@ def retention():
     return [pbcm.Model(power, space), pbcm.Model(decay, space)]
 
 
+def accumulators(edges):
+    """The LCA, the exact diffusion model in the same bins, a design, and data from the first."""
+    bins, design = pbcm.TimeBins(edges), {"n": 200}
+
+    def diffusion(p, design):
+        return pbcm.Multinomial(design["n"], bins.probabilities(pbcm.Wiener(**p)))
+
+    ranges = {"drift": (-5, 5), "boundary": (0.5, 4), "non_decision": (0, 1)}
+    rival = pbcm.Model(diffusion, {name: pbcm.Interval(*pair) for name, pair in ranges.items()})
+    lca = pbcm.models.leaky_accumulator(bins)
+    truth = {"inputs": [2, 3.5], "leak": 3, "inhibition": 4, "threshold": 1, "non_decision": 0.25}
+    return [lca, rival], design, pbcm.simulate(0, lca, truth, design)
+
+
 def agent(p, design):
     """Whichever of the five bandit models has these parameters."""
     start = {"values": jnp.zeros(2), "kernel": jnp.zeros(2), "plan": jnp.full(2, 0.5)}

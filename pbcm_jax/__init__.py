@@ -15,19 +15,22 @@ from pbcm_jax.core.crossfit.replicate import replicate, simulate
 from pbcm_jax.core.crossfit.smoothed import smoothed_recovery
 from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial, Poisson
+from pbcm_jax.core.distributions.response_times.bins import TimeBins
 from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
 from pbcm_jax.core.distributions.response_times.races import LBA, RacingDiffusion
 from pbcm_jax.core.distributions.response_times.wiener import Wiener
 from pbcm_jax.core.distributions.sequential import Sequential
-from pbcm_jax.core.fitting.fit import fit
+from pbcm_jax.core.distributions.simulated import Simulated
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
 from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
+from pbcm_jax.core.model.external import ExternalModel
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.model.spaces import Interval, Ordered, Simplex
 from pbcm_jax.data.from_table import from_table
 from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.crossfit import informed, parameter_recovery, uninformed
 from pbcm_jax.run.engine.from_data import resample_iid
+from pbcm_jax.run.fit import fit
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.group import informed_group
 from pbcm_jax.run.planning.compare_designs import compare_designs
@@ -49,6 +52,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Estimate",
+    "ExternalModel",
     "Fit",
     "GroupResult",
     "Interval",
@@ -64,8 +68,10 @@ __all__ = [
     "Result",
     "Sequential",
     "Simplex",
+    "Simulated",
     "Status",
     "TargetNotReached",
+    "TimeBins",
     "TooManyFailures",
     "Wiener",
     "compare",

@@ -19,7 +19,7 @@ _MEANINGS = (
         "and bounds, or give it a start",
     ),
     ("invalid data", "the data are missing, or outside the support of the model's distribution"),
-    ("not reported", "another program gave no finite fit"),
+    ("not reported", "other code raised an error, or gave no finite fit"),
     (
         "rounding",
         "the best fit needs more digits than float64 has, as a limit such as 0/0 can; keep the "
@@ -77,7 +77,7 @@ class Flag:
     TRAILED = 4  # The first search ended worse than the generating parameters, and was redone.
     AUDITED = 8  # In the subsample that was refitted with far more effort.
     MISSED = 16  # That refit found a better optimum, which replaced the first.
-    SOURCE_FAILED = 32  # The fit behind the generating parameters failed; the status is its own.
+    SOURCE_FAILED = 32  # The simulation, or the fit behind it, failed; the status is its own.
 
 
 def describe(code: int) -> str:

@@ -13,6 +13,9 @@ def pytest_configure(config):
     folder = str(config.rootpath / ".pytest_cache" / "jax")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    os.environ["OPENBLAS_NUM_THREADS"] = (
+        "1"  # Its idle threads would spin on the other worker's core.
+    )
     if jax.__version_info__ < (0, 11):  # As `core/compiling.py` does, for the tests' own `jit`s.
         os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
     jax.config.update("jax_compilation_cache_dir", folder)

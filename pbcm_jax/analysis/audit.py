@@ -1,9 +1,11 @@
 """How far the fits behind a result can be trusted."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
+from pbcm_jax.analysis.approximation import REAL_DATA, caution, doubts
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, proportion
 from pbcm_jax.analysis.failures import causes, failed_fits
@@ -11,6 +13,7 @@ from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.outcome import Flag, Status
 
 _FLAGS = (Flag.ON_BOUND, Flag.RETRIED, Flag.TRAILED, Flag.AUDITED, Flag.MISSED)
+_FAR_BETTER = 3  # In nats.
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +38,13 @@ class Audit(Printable):
             starts, how many it had at first.
         rejected: By generating model, the share of prior draws that were infeasible.
         external: Whether another program made the fits, so that only failures are known.
+        errors: For each `ExternalModel` whose code failed, some of the messages.
+        approximation: For each `Simulated` model, the root mean square error of its GOF against
+            fresh simulation at the fitted parameters: by generating model, and under "" for the
+            real data.
+        doubts: What those errors could change, in words.
+        unnormalised: Pairs of an external model and a rival, of which the second fits the first's
+            own data far better than any normalised likelihood could.
     """
 
     fits: int
@@ -52,6 +62,10 @@ class Audit(Printable):
     raised: dict[str, int]
     rejected: dict[str, Estimate]
     external: bool
+    errors: dict[str, list[str]]
+    approximation: dict[str, dict[str, float]]
+    doubts: list[str]
+    unnormalised: list[tuple[str, str]]
 
     def _blocks(self) -> list[Block]:
         blocks: list[Block] = [Heading("Fit audit")]
@@ -73,6 +87,14 @@ class Audit(Printable):
             for name, counts in self.causes.items()
             for cause, count in counts.items()
         ]
+        blocks += [f"From {name}: {text}" for name, texts in self.errors.items() for text in texts]
+        blocks += [
+            f"Caution: {rival} fits the data of {name} far better than {name} does, which rival "
+            "likelihoods cannot. Check that both have all their constants, such as binomial "
+            "coefficients, and describe what they simulate."
+            for name, rival in self.unnormalised
+        ]
+        blocks += self._approximations()
         blocks += [
             f"Data sets that are impossible under {name}, and so losses for it: {count:,}."
             for name, count in self.impossible.items()
@@ -96,6 +118,23 @@ class Audit(Printable):
             if share.value > 0
         ]
         return blocks
+
+    def _approximations(self) -> list[Block]:
+        blocks: list[Block] = []
+        for name, errors in self.approximation.items():
+            parts = [
+                f"{error:.2g} on {f'data from {source}' if source else 'the real data'}"
+                for source, error in errors.items()
+            ]
+            blocks.append(
+                f"Fits of {name} use probabilities that were learnt from its simulator. Against "
+                "fresh simulation at the fitted parameters, the GOF is off by about "
+                f"{', '.join(parts)}."
+            )
+        if self.doubts:
+            return [*blocks, caution(self.doubts)]
+        harmless = "That moves no recovery rate by over 0.01, or twice its error if that is more."
+        return blocks + [harmless] * bool(blocks and len(self.failed) > 1)
 
     def _row(self, name: str) -> list[str]:
         audited, on_bound = self.audited[name], self.on_bound[name]
@@ -141,6 +180,7 @@ def audit(record: Record) -> Audit:
             count = int(draws.sum(dtype=np.int64))
             rejected[name] = proportion(count, count + len(draws))
     starts, first = (record.settings.get(key) or {} for key in ("starts", "pilot_starts"))
+    external = record.settings.get("external", {})
     impossible = np.count_nonzero(record.status == Status.IMPOSSIBLE, axis=(0, 1))
     return Audit(
         fits=fits[names[0]],
@@ -159,8 +199,30 @@ def audit(record: Record) -> Audit:
             else 1.0
             for n in names
         },
-        starts={name: starts[name] for name in names if name in starts},
+        starts={n: starts[n] for n in names if n in starts and external.get(n) != "fit"},
         raised={n: first[n] for n in names if n in first and first[n] < starts.get(n, 0)},
         rejected=rejected,
         external=record.settings.get("kind") == "external",
+        errors={n: e for n, e in record.settings.get("errors", {}).items() if n in names and e},
+        approximation={
+            name: {s: each["errors"][s] for s in (*names, REAL_DATA) if s in each["errors"]}
+            for name, each in record.settings.get("approximation", {}).items()
+            if name in names
+        },
+        doubts=doubts(record),
+        unnormalised=unnormalised(record),
     )
+
+
+def unnormalised(record: Record) -> list[tuple[str, str]]:
+    """On a model's own data, a rival with k parameters gains about k / 2 nats at most."""
+    external, pairs = record.settings.get("external", {}), []
+    if not (external and record.settings["gof"] == "nll" and record.n_params):
+        return []
+    sound = ~failed_fits(record)
+    for (g, name), (f, rival) in itertools.permutations(enumerate(record.names), 2):
+        own, other = record.gof[g, sound[g, :, g] & sound[g, :, f]][:, [g, f]].T
+        far = own > other + _FAR_BETTER + record.n_params[f]
+        if {name, rival} & external.keys() and far.sum() > max(len(far) / 2, 2):
+            pairs.append((name, rival))
+    return pairs

@@ -34,7 +34,7 @@ def causes(record: Record) -> dict[str, dict[str, int]]:
         inherited = (record.flags[..., f][where] & Flag.SOURCE_FAILED) > 0
         for mask, prefix in (
             (~inherited, ""),
-            (inherited, "no data set, as its source fit ended "),
+            (inherited, "no data set, as its source ended "),
         ):
             for code, count in zip(*np.unique(codes[mask], return_counts=True), strict=True):
                 found.setdefault(name, {})[prefix + describe(code)] = int(count)

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from pbcm_jax.analysis.approximation import pooled
 from pbcm_jax.analysis.audit import tally
 from pbcm_jax.analysis.checks import observed_gof
 from pbcm_jax.analysis.decisions.rules import bic_of
 from pbcm_jax.analysis.failures import failed_fits
-from pbcm_jax.analysis.records.record import Observation, Record
+from pbcm_jax.analysis.records.record import Observation, Record, merged_errors
 from pbcm_jax.analysis.records.shards import select
 from pbcm_jax.outcome import Fit, Flag, Status
 
@@ -63,6 +64,7 @@ def summed(records: list[Record]) -> Record:
     settings["no_deviance"] = {
         name: why for r in records for name, why in r.settings.get("no_deviance", {}).items()
     }
+    settings |= {"errors": merged_errors(records), "approximation": pooled(records)}
     n_params = _add([record.n_params for record in records])
     n_trials = _add([record.n_trials for record in records])
     bic_penalties = _add([bic_of(record) for record in records])

@@ -1,5 +1,6 @@
 """Built-in models. Each is made with the public `Model`, as a user's would be."""
 
+from pbcm_jax.models.accumulators import collapsing_diffusion, leaky_accumulator
 from pbcm_jax.models.bandits import (
     bandit_design,
     choice_kernel,
@@ -25,6 +26,7 @@ from pbcm_jax.models.speed_accuracy import sat_diffusion, sat_exponential
 __all__ = [
     "bandit_design",
     "choice_kernel",
+    "collapsing_diffusion",
     "diffusion",
     "exponential",
     "factorial_design",
@@ -34,6 +36,7 @@ __all__ = [
     "gcm_gamma",
     "hyperbolic",
     "lba",
+    "leaky_accumulator",
     "lim",
     "normal",
     "power",

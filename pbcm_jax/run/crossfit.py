@@ -13,14 +13,14 @@ from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.engine.checkpoint import Folder, for_run
 from pbcm_jax.run.engine.devices import Devices, on_its_devices
-from pbcm_jax.run.engine.fitter import Fitter, fitters_for
+from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.from_data import FromData, Uncertainty
 from pbcm_jax.run.engine.from_priors import FromPriors
 from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import Schedule
-from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.study import Study
+from pbcm_jax.run.routes import fitters_for
 
 
 @on_its_devices
@@ -31,7 +31,7 @@ def informed(
     data: PyTree,
     *,
     m: int | range = 1000,
-    uncertainty: Uncertainty = "nonparametric",
+    uncertainty: Uncertainty = None,
     gof: Gof = "nll",
     solver: Solver | None = None,
     keep_params: bool = True,
@@ -50,7 +50,8 @@ def informed(
         uncertainty: How the generating parameters vary. "nonparametric" refits redrawn counts, or
             response times redrawn within conditions. A function `(key, design, data) -> data`
             does the same for other data. "parametric" refits each model's own simulations.
-            "none" uses the estimates.
+            "none" uses the estimates. The default is "nonparametric" or, since nothing then says
+            what could be redrawn, "parametric" if every model is external.
         gof: "nll", "rmsd", or a function `(distribution, data) -> scalar`. Lower is better.
         solver: `ProjectedNewton()` by default.
         keep_params: Whether to store every generating and fitted parameter.
@@ -61,10 +62,10 @@ def informed(
             Without one, Ctrl-C returns the finished replicates as the result, with a warning.
     """
     stream, models = Stream.of(key), inputs.as_models(models)
-    schedule = Schedule(m, progress, chunk_size, devices)
+    schedule = Schedule(models, m, progress, chunk_size, devices)
     fitters = fitters_for(models, design, gof, solver, schedule.workers.backend)
     batch = checked_data(fitters, data, "data", many=False)
-    simulators = [Simulator(f.model, f.design, f.block) for f in fitters]
+    simulators = [fitter.simulator() for fitter in fitters]
     source = FromData(fitters, simulators, batch, uncertainty)
     study = Study(stream, fitters, source, batch, keep_params)
     return Result(*schedule.run([study], for_run(checkpoint, study.identity)))
@@ -97,7 +98,8 @@ def uninformed(
 
     The other arguments are those of `informed`.
     """
-    schedule, models = Schedule(m, progress, chunk_size, devices), inputs.as_models(models)
+    models = inputs.as_models(models)
+    schedule = Schedule(models, m, progress, chunk_size, devices)
     fitters = fitters_for(models, design, gof, solver, schedule.workers.backend)
     batch = None if data is None else checked_data(fitters, data, "data", many=False)
     return _from_priors(key, fitters, prior, batch, keep_params, schedule, checkpoint)
@@ -122,8 +124,9 @@ def parameter_recovery(
 
     The result prints, and draws with `plot.recovery`. Its table is `.parameter_recovery()`.
     """
-    schedule = Schedule(m, progress, chunk_size, devices)
-    fitters = fitters_for([inputs.as_model(model)], design, gof, solver, schedule.workers.backend)
+    models = [inputs.as_model(model)]
+    schedule = Schedule(models, m, progress, chunk_size, devices)
+    fitters = fitters_for(models, design, gof, solver, schedule.workers.backend)
     return _from_priors(key, fitters, prior, None, True, schedule, checkpoint)
 
 
@@ -140,7 +143,7 @@ def whole_run(
     **options: Any,
 ) -> Result:
     """`uninformed` as one step of a larger job, which Ctrl-C must stop."""
-    schedule = Schedule(m, **options)
+    schedule = Schedule(models, m, **options)
     fitters = fitters_for(models, design, gof, solver, schedule.workers.backend)
     return _from_priors(key, fitters, prior, None, keep_params, schedule, None, whole=True)
 
@@ -155,8 +158,8 @@ def _from_priors(
     checkpoint: Folder | None,
     whole: bool = False,
 ) -> Result:
-    stream, models = Stream.of(key), [fitter.model for fitter in fitters]
+    stream = Stream.of(key)
     with Progress(schedule.progress and schedule.workers.leads, "Preparing the priors"):
-        source = FromPriors(models, fitters[0].design, prior, fitters[0].block)
+        source = FromPriors(fitters, prior)
     study = Study(stream, fitters, source, batch, keep_params)
     return Result(*schedule.run([study], for_run(checkpoint, study.identity), whole=whole))

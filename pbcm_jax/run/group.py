@@ -13,16 +13,18 @@ from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.keys import Key, Stream
 from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.engine.checkpoint import Folder, for_group
-from pbcm_jax.run.engine.devices import Devices, on_its_devices
-from pbcm_jax.run.engine.fitter import Fitter, fitters_for
+from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
+from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.from_data import FromData, Uncertainty
 from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.preparation import errors_naming
 from pbcm_jax.run.engine.schedule import Schedule
 from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.study import Study
+from pbcm_jax.run.routes import fitters_for
 
 _SHARE = 8  # Each of many designs brings few data sets, and a block's padding has its cost.
 
@@ -34,7 +36,7 @@ def informed_group(
     participants: Mapping[Any, tuple[PyTree, PyTree]],
     *,
     m: int | range = 1000,
-    uncertainty: Uncertainty = "nonparametric",
+    uncertainty: Uncertainty = None,
     gof: Gof = "nll",
     solver: Solver | None = None,
     keep_params: bool = True,
@@ -55,31 +57,52 @@ def informed_group(
     The other arguments are those of `informed`.
     """
     stream, models = Stream.of(key), inputs.as_models(models)
-    schedule, labels = Schedule(m, progress, chunk_size, devices), _labels(participants)
-    templates: dict[str, tuple[list[Fitter], list[Simulator]]] = {}
-    studies, workers = [], schedule.workers
-    for label, (design, data) in zip(labels, participants.values(), strict=True):
+    schedule, labels = Schedule(models, m, progress, chunk_size, devices), _labels(participants)
+    people = fitters_by_person(models, participants, gof, solver, schedule.workers)
+    samplers: dict[object, Simulator] = {}  # Tracing one takes longer than most fits.
+    studies = []
+    for label, (fitters, batch) in zip(labels, people, strict=True):
         with errors_naming(label):
-            design = as_arrays(design, "design")
-            layout = str(jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), design))
-            if layout not in templates:
-                fitters = fitters_for(models, design, gof, solver, workers.backend, _SHARE)
-                simulators = [Simulator(f.model, f.design, f.block) for f in fitters]
-                templates[layout] = fitters, simulators
-            fitters, simulators = templates[layout]
-            design = jax.tree.map(lambda x, like: x.astype(like.dtype), design, fitters[0].design)
-            for model in models:
-                if model.check:
-                    model.check(model, design)
-            fitters = [fitter.under(design) for fitter in fitters]
-            batch = checked_data(fitters, data, "data", many=False)
-            source = FromData(fitters, [s.under(design) for s in simulators], batch, uncertainty)
+            simulators = []
+            for fitter in fitters:
+                if fitter.layout not in samplers or code_of(fitter.model):
+                    samplers[fitter.layout] = fitter.simulator()
+                simulators.append(samplers[fitter.layout].under(fitter.design))
+            source = FromData(fitters, simulators, batch, uncertainty)
         own = stream._replace(participant=label)
         studies.append(Study(own, fitters, source, batch, keep_params, len(labels)))
     identities = {who: study.identity for who, study in zip(participants, studies, strict=True)}
     records = schedule.run(studies, for_group(checkpoint, identities))
     pairs = zip(participants, records, strict=True)
     return GroupResult({who: Result(record) for who, record in pairs if len(record.replicates)})
+
+
+def fitters_by_person(
+    models: Sequence[Model],
+    participants: Mapping[Any, tuple[PyTree, PyTree]],
+    gof: Gof,
+    solver: Solver | None,
+    workers: Workers,
+) -> list[tuple[list[Fitter], PyTree]]:
+    """Each one's fitters and batch of one data set. Designs of the same shapes are traced once."""
+    templates: dict[str, list[Fitter]] = {}
+    people = []
+    for label, (design, data) in zip(_labels(participants), participants.values(), strict=True):
+        with errors_naming(label):
+            design = as_arrays(design, "design")
+            layout = str(jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), design))
+            if layout not in templates:
+                templates[layout] = fitters_for(
+                    models, design, gof, solver, workers.backend, _SHARE
+                )
+            fitters = []
+            for template in templates[layout]:
+                own = jax.tree.map(lambda x, like: x.astype(like.dtype), design, template.design)
+                if template.model.check:
+                    template.model.check(template.model, own)
+                fitters.append(template.under(own))
+            people.append((fitters, checked_data(fitters, data, "data", many=False)))
+    return people
 
 
 def _labels(participants: Any) -> list[str]:

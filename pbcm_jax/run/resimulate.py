@@ -19,9 +19,12 @@ from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.keys import Stream
 from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.rows import block_size, in_blocks, pieces, rows_of
 from pbcm_jax.run.engine.simulator import Simulator
+from pbcm_jax.run.external.jobs import Jobs
+from pbcm_jax.run.external.simulator import ExternalSimulator
 
 _CHECKED = 64  # Replicates whose stored fits must be reproduced.
 _AT_ONCE = 10_000
@@ -30,6 +33,8 @@ _AT_ONCE = 10_000
 @public
 def resimulate(result: Result, model: Model, replicates: Any = None) -> PyTree:
     """The very data sets that the run drew from `model`, stacked along a first axis.
+
+    One that an external model failed to simulate is NaN.
 
     Args:
         result: A run that kept its parameters. It may have been loaded from a file.
@@ -108,10 +113,14 @@ def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
     shapes = {key: values.shape[1:] for key, values in generating[name].items()}
     if shapes != {key: space.shape for key, space in model.params.items()}:
         raise another
-    simulator = Simulator(
-        model,
-        record.design,
-        block_size(inputs.outline(model, record.design).n_cells, jax.default_backend()),
+    # Only a run with an external model keeps its design as it was given.
+    design = inputs.as_design(record.design, [model]) if "external" in settings else record.design
+    outline = inputs.outline(model, design)
+    block, code = block_size(outline.n_cells, jax.default_backend()), code_of(model)
+    simulator = (
+        ExternalSimulator(model, Jobs(model, code, design), block)
+        if code
+        else Simulator(model, design, block)
     )
     stream = Stream(
         np.array(settings["key"], "uint32"), participant=settings.get("participant", "")
@@ -119,17 +128,20 @@ def _drawer(result: Any, model: Any) -> Callable[[np.ndarray], PyTree]:
 
     def draw(rows: np.ndarray) -> PyTree:
         params = rows_of(generating[name], rows)
-        return simulator.fetch(stream, record.replicates[rows], params)[0]
+        data, _, failed = simulator.fetch(stream, record.replicates[rows], params)
+        return (
+            jax.tree.map(lambda a: np.where(failed, np.nan, a.T).T, data) if failed.any() else data
+        )
 
     if simulator.fingerprint == settings.get("samplers", {}).get(name):
         return draw
     # The code reads differently, as under another JAX, so it must reproduce the stored fits.
     rows = np.flatnonzero(~failed_fits(record)[g, :, g])
     rows = rows[:: 1 + len(rows) // _CHECKED]
-    if settings["gof"] not in ("nll", "rmsd") or not rows.size:
+    if settings["gof"] not in ("nll", "rmsd") or not rows.size or "log_prob" not in outline.methods:
         raise another
 
-    score = functools.partial(_gofs, Problem(model, record.design, settings["gof"]))
+    score = functools.partial(_gofs, Problem(model, design, settings["gof"]))
     arguments = rows_of(fitted[name][name], rows), draw(rows)
     gofs, stored = in_blocks(score, _CHECKED, *arguments), record.gof[g, rows, g]
     if not np.allclose(gofs, stored, 100 * epsilon(), 10 * record.tie_tolerance):

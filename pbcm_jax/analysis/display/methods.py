@@ -7,6 +7,8 @@ from pbcm_jax.analysis.display.report import measure_name, priors_in_words, sour
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.totals import is_biased
 
+_EXTERNAL = {"log_prob": "L-BFGS-B with a Nelder-Mead fallback", "fit": "its own program"}
+
 
 def methods(record: Record) -> str:
     """See `Result.methods`."""
@@ -102,10 +104,22 @@ def _fits(record: Record) -> list[str]:
     if found.external:
         return [f"The fits were made by another program. {counts}."]
     first_order = record.settings.get("solver", "").startswith("ProjectedGradient")
+    external = {
+        n: how for n, how in record.settings.get("external", {}).items() if n in record.names
+    }
     starts = [f"{count} for {name}" for name, count in found.starts.items()]
     effort = f"; the most starts per fit were {_listed(starts)}" if starts else ""
-    method = f"Fits used a projected {'gradient' if first_order else 'Newton'} method{effort}."
-    sentences = [method, f"{counts}."]
+    ways = [f"a projected {'gradient' if first_order else 'Newton'} method"]
+    ways *= len(external) < len(record.names)
+    ways += [f"{_EXTERNAL[how]} for {name}" for name, how in external.items()]
+    sentences = [f"Fits used {_listed(ways)}{effort}."]
+    sentences += [
+        f"The outcome probabilities of {name} were approximated by a neural network, trained on "
+        f"simulated trials; against fresh simulation, the root mean square error of its fits was "
+        f"at most {max(errors.values()):.2g}."
+        for name, errors in found.approximation.items()
+    ]
+    sentences.append(f"{counts}.")
     if audited := sum(found.audited.values()):
         sentences.append(
             f"Of {audited:,} that were repeated with a far wider search, "

@@ -1,5 +1,6 @@
 """Everything that a run produces, as plain arrays. A `Result` analyses one of these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from pbcm_jax.outcome import Fit
 
 Params = dict[str, np.ndarray]
+MOST_ERRORS = 5  # Different messages that are kept for each external model.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class Record:
     - `key`, `solver`, `precision`, `device`, and `versions` by package.
     - `starts` and `audit_starts`: the starts per fit and per audited refit, by model name.
     - `miss_tolerance`: by how much a refit must be better to count as a miss.
+    - `external`: "log_prob" or "fit" by external model, and `errors`: some of their messages.
+    - `approximation`: for each `Simulated` model, as `analysis.approximation` describes.
     - `identity`: a hash for each thing that decides the replicates, such as "models", "design",
       "prior", "key" and "precision". Records are parts of one run if and only if all are equal.
     """
@@ -68,6 +72,15 @@ class Record:
     # those. NaN where a fit failed.
     double_gof: np.ndarray | None = None  # (K, m, 2, K).
     double_deviance: np.ndarray | None = None  # (K, m, 2).
+
+
+def merged_errors(records: Sequence[Record]) -> dict[str, list[str]]:
+    """The messages of several records' external models."""
+    merged: dict[str, list[str]] = {}
+    for record in records:
+        for name, messages in record.settings.get("errors", {}).items():
+            merged[name] = list(dict.fromkeys([*merged.get(name, ()), *messages]))[:MOST_ERRORS]
+    return merged
 
 
 # Replicates are on axis 1 of these fields, and on axis 0 of the leaves of the others.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Record
+from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Record, merged_errors
 
 
 def _map_leaves(function: Callable[..., np.ndarray], *trees: Any) -> Any:
@@ -118,6 +118,8 @@ def join(records: Iterable[Record]) -> Record:
     if "starts" in settings:  # A shard may have raised its effort; report what all of them had.
         starts = [shard.settings["starts"] for shard in shards]
         settings["starts"] = {name: min(each[name] for each in starts) for name in starts[0]}
+    if "errors" in settings:
+        settings["errors"] = merged_errors(shards)
     changes |= {"replicates": replicates, "tie_tolerance": tolerance, "settings": settings}
     return replace(first, **changes)
 

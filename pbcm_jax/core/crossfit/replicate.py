@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, is_traced
@@ -13,11 +14,13 @@ from pbcm_jax.core.closure import Closure, run
 from pbcm_jax.core.compiling import compiled, public
 from pbcm_jax.core.crossfit.priors import is_feasible
 from pbcm_jax.core.distributions.base import Distribution
+from pbcm_jax.core.distributions.simulated import Simulated
 from pbcm_jax.core.fitting.fit import fit_each
 from pbcm_jax.core.fitting.problem import Gof
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.keys import Key, as_key, key_for
 from pbcm_jax.core.model import inputs
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.tangents import DISCRETE_SAMPLE, moving
 from pbcm_jax.outcome import Fit, Status
@@ -57,7 +60,12 @@ def simulate(key: Key, model: Model, params: Params, design: PyTree) -> PyTree:
     def draw(key: Array, params: Params, design: PyTree) -> tuple[PyTree, Array]:
         return _draw(key, model.distribution(params, design))
 
-    if inputs.outline(model, design).built_in:
+    if code := code_of(model):
+        data = code.sample(
+            np.random.default_rng(np.array(jax.random.key_data(key))), params, design
+        )
+        feasible: Any = data is not None
+    elif inputs.outline(model, design).built_in:
         # Every model with this distribution shares one compiled sampler.
         predict = Closure(model.distribution, params, design)
         data, feasible = _draw_compiled(key, run(predict, params, design))
@@ -66,14 +74,15 @@ def simulate(key: Key, model: Model, params: Params, design: PyTree) -> PyTree:
     if not is_traced(feasible) and not feasible:
         raise ValueError(
             f"params are infeasible for model {model.name!r}: it predicts NaN, or a value outside "
-            "its distribution's domain such as p > 1, or n is no whole number. Change them."
+            "its distribution's domain such as p > 1, or a trial gives none of the outcomes, or n "
+            "is no whole number. Change them."
         )
     return data
 
 
 def _draw(key: Array, distribution: Any) -> tuple[PyTree, Array]:
     data = distribution.sample(key)
-    if not isinstance(distribution, Distribution):
+    if not isinstance(distribution, Distribution | Simulated):
         data = _reparametrised(data, jnp.sum(distribution.log_prob(lax.stop_gradient(data))))
     known = jnp.stack([~jnp.isnan(leaf).all() for leaf in jax.tree.leaves(data)]).all()
     return data, known & is_feasible(key, distribution)

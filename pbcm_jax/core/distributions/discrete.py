@@ -47,7 +47,7 @@ def _log_mass(count: Array, p: Array) -> Array:
     return count * jnp.log(jnp.where((count == 0) & (p < epsilon()), 1, p)) - gammaln(count + 1)
 
 
-def _trials(n: Any) -> Array:
+def whole_trials(n: Any) -> Array:
     """`n` without the rounding that keeps 0.55 * 100 from being whole."""
     n = as_float(n)
     whole = jnp.round(n)
@@ -86,7 +86,7 @@ class Binomial(Counts):
     walls = (0.0, 1.0)
 
     def __init__(self, n: Any, p: Any) -> None:
-        self.n, self.p = broadcast("Binomial", n=_trials(n), p=p)
+        self.n, self.p = broadcast("Binomial", n=whole_trials(n), p=p)
 
     @property
     def prediction(self) -> Array:
@@ -147,7 +147,7 @@ class Multinomial(Counts):
         kind, p = type(self).__name__, as_float(p)
         if p.ndim == 0:
             raise ValueError(f"{kind}: p is one number. Give one probability per category.")
-        self.n, _ = broadcast(kind, n=_trials(n), **{"p without its last axis": p[..., 0]})
+        self.n, _ = broadcast(kind, n=whole_trials(n), **{"p without its last axis": p[..., 0]})
         self.p = jnp.broadcast_to(p, (*self.n.shape, p.shape[-1]))
 
     def _given(self) -> Array:

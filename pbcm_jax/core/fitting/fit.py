@@ -20,7 +20,7 @@ from pbcm_jax.core.fitting.solvers.newton import ProjectedNewton
 from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
 from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.model import inputs
-from pbcm_jax.core.model.model import Model, Params, Start
+from pbcm_jax.core.model.model import Model, Start
 from pbcm_jax.core.rows import block_size, length, rows_of
 from pbcm_jax.outcome import Fit, Status
 
@@ -47,7 +47,8 @@ def fit(
 
     Works under `jit`, `vmap`, `grad`, `jacfwd` and `hessian`. `.gof` and `.params` differentiate
     implicitly, with respect to the data, the design, the bounds and whatever the model closes
-    over. A failed fit has zero derivatives, so mask it by `.ok`.
+    over. A failed fit has zero derivatives, so mask it by `.ok`. A `Simulated` model and an
+    `ExternalModel` are fitted as by `fit_many`, and so under none of these.
 
     Args:
         gof: "nll", "rmsd", or a function `(distribution, data) -> scalar`. Lower is better.
@@ -55,8 +56,7 @@ def fit(
         solver: `ProjectedNewton()` by default.
     """
     model, gof = inputs.as_model(model), inputs.as_gof(gof)
-    if start is not None:
-        model = model.starting_at(start if callable(start) else _overlaid(model, start))
+    model = with_start(model, start)
     problem, solver = Problem(model, inputs.as_design(design, [model]), gof), as_solver(solver)
     data = inputs.as_data(data, model, problem.shapes)
     x, found, faults = rows_of(_search_each(problem, solver, rows_of(data, None)), 0)
@@ -81,9 +81,11 @@ def differentiable(problem: Problem, solver: Solver, data: PyTree, x: Array, fou
     return Fit(*with_derivatives(problem, x, found.ok, values, solver.resolution), found.status)
 
 
-def _overlaid(model: Model, start: Start) -> Params:
+def with_start(model: Model, start: Start | None) -> Model:
+    if start is None or callable(start):
+        return model if start is None else model.starting_at(start)
     given = model.checked(start, "start", partial=True)
-    return given if callable(model.start) else {**model.start, **given}
+    return model.starting_at(given if callable(model.start) else {**model.start, **given})
 
 
 def as_solver(solver: object) -> Solver:

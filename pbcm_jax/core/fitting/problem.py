@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ class Problem(Node):
     be cut off from their gradient, and the derivative rule can reach them.
     """
 
-    _leaves = ("model", "design", "data", "_judge")
+    _leaves: ClassVar[tuple[str, ...]] = ("model", "design", "data", "_judge")
     _static = ("gof", "kind", "sequential", "_smooth", "_shapes", "_layout")
 
     def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:

@@ -39,6 +39,15 @@ class Tally(NamedTuple):
         stop = (self.hits >= effort.enough) | may_give_up & (self.stalled > _HOPELESS * self.starts)
         return jnp.where(stop, 0, jnp.clip(left, 0, jnp.minimum(count, effort.round)))
 
+    def queued(self, effort: Effort, counts: Array, queue: int) -> tuple[Array, Array, Array]:
+        """The `counts` that fit in one round, and each of its descents' `owner` and number."""
+        stops = jnp.cumsum(counts, dtype="int32")
+        counts *= stops <= queue  # What does not fit waits for the next round.
+        tasks = jnp.arange(queue, dtype="int32")
+        owner = jnp.where(tasks < counts.sum(dtype="int32"), owners(stops, queue), len(counts))
+        firsts = effort.number + self.starts - stops + counts
+        return counts, owner, tasks + gathered(firsts, jnp.minimum(owner, len(counts) - 1))
+
     def after(self, ends: Endpoint, owner: Array, counts: Array, building: Array) -> "Tally":
         """With more descents, each for the row `owner`, or for none if that is past the last."""
         n, tasks = len(counts), jnp.arange(len(owner), dtype="int32")
@@ -86,13 +95,9 @@ def search_rounds(
         return chosen * tally.wanted(effort, may_give_up)
 
     def turn(state: tuple[Tally, Array, Endpoint]) -> tuple[Tally, Array, Endpoint]:
-        tally, counts, _ = state
-        stops = jnp.cumsum(counts, dtype="int32")
-        counts *= stops <= queue  # What does not fit waits for the next round.
-        n_tasks, tasks = counts.sum(dtype="int32"), jnp.arange(queue, dtype="int32")
-        owner = jnp.where(tasks < n_tasks, owners(stops, queue), len(chosen))
-        rows = jnp.minimum(owner, len(chosen) - 1)
-        numbers = tasks + gathered(effort.number + tally.starts - stops + counts, rows)
+        tally = state[0]
+        counts, owner, numbers = tally.queued(effort, state[1], queue)
+        n_tasks, rows = counts.sum(dtype="int32"), jnp.minimum(owner, len(chosen) - 1)
 
         def propose(rows: Array, numbers: Array) -> Array:
             data, seed, x, loss = gathered((datasets, seeds, tally.best.x, tally.best.loss), rows)

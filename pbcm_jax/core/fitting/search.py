@@ -25,7 +25,8 @@ from pbcm_jax.core.fitting.rounds import search_rounds
 from pbcm_jax.core.fitting.solvers import interior
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.sparsity import Sparsity
-from pbcm_jax.core.fitting.stages import DONE, Rows, State, after, next_stage
+from pbcm_jax.core.fitting.stages import DONE, Rows, State, after, before, next_stage
+from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import map_chosen, where_rows
 from pbcm_jax.outcome import Flag, Status
@@ -147,11 +148,6 @@ class _Search:
         """One stage, for the chosen data sets."""
         effort, rows = Effort(*self.policy.efforts[stage]), self.rows
         points, jumps = self.origins(effort.origin, chosen, state.best)
-        status = jnp.where(chosen & (stage == Stage.FITTER), Status.CONVERGED, Status.STALLED)
-        origin = Endpoint.unreached(*points.shape)
-        origin = origin._replace(x=points, refined=points, status=status.astype("int32"))
-        # A survey's best, or that of a pilot's earlier calls, is for the first starts to build on.
-        resumed = (stage == Stage.FIRST) & jnp.isfinite(state.best.loss) & (effort.building > 0)
         # A survey covers the space between its data sets, so each has starts of its own.
         places = jnp.arange(len(chosen), dtype="uint32")
         tally, ends = search_rounds(
@@ -162,7 +158,7 @@ class _Search:
             rows.data,
             jnp.where(stage == Stage.SURVEY, places, rows.seeds) + jnp.uint32(effort.seed),
             chosen,
-            where_rows(resumed, state.best, origin),
+            before(stage, effort, chosen, state.best, points),
             (stage <= Stage.FIRST) & (self.efforts.on[Stage.SECOND] > 0),
             ends,
             self.lanes,
@@ -234,17 +230,24 @@ class _Search:
         return Endpoint(x, x, loss, margin, status, ends.steps, ends.flat)
 
     def fits(self, state: State) -> Fits:
-        best, coordinates = state.best, self.objective.coordinates
-        impossible = self.unsupported | (best.loss == jnp.inf) & (self.objective.gof != "rmsd")
-        status = jnp.where(state.short_of_digits & best.unfinished, Status.ROUNDING, best.status)
-        status = jnp.where(impossible, Status.IMPOSSIBLE, status).astype("uint8")
-        gof = jnp.where(impossible, jnp.inf, self.objective.as_gof(best.loss))
-        x = where_rows(impossible & (best.steps > 0), jnp.nan, best.x)  # Given points stand.
-        missed = gof < state.unaudited - self.rows.tolerance
-        missed |= (status == Status.ROUGH) & ~jnp.isnan(state.unaudited)
-        flags = missed * Flag.MISSED + jax.vmap(coordinates.on_bound)(x) * Flag.ON_BOUND
-        params = jax.vmap(coordinates.decode)(x)
-        return Fits(gof, status, (state.flags + flags).astype("uint8"), params)
+        objective, loss = self.objective, state.best.loss
+        impossible = self.unsupported | (loss == jnp.inf) & (objective.gof != "rmsd")
+        gof = jnp.where(impossible, jnp.inf, objective.as_gof(loss))
+        return fits_of(objective.coordinates, state, gof, impossible, self.rows.tolerance)
+
+
+def fits_of(
+    coordinates: Coordinates, state: State, gof: Array, impossible: Array, tolerance: Array
+) -> Fits:
+    """What a finished search reports."""
+    best = state.best
+    status = jnp.where(state.short_of_digits & best.unfinished, Status.ROUNDING, best.status)
+    status = jnp.where(impossible, Status.IMPOSSIBLE, status).astype("uint8")
+    x = where_rows(impossible & (best.steps > 0), jnp.nan, best.x)  # Given points stand.
+    missed = gof < state.unaudited - tolerance
+    missed |= (status == Status.ROUGH) & ~jnp.isnan(state.unaudited)
+    flags = missed * Flag.MISSED + jax.vmap(coordinates.on_bound)(x) * Flag.ON_BOUND
+    return Fits(gof, status, (state.flags + flags).astype("uint8"), jax.vmap(coordinates.decode)(x))
 
 
 def _own_answer(objective: Objective, data: PyTree) -> Array:

@@ -14,6 +14,7 @@ from pbcm_jax.core.fitting.plan import (
     MOST_STALLED,
     TRAILING,
     UNANIMOUS,
+    Effort,
     Stage,
     thrift_of,
 )
@@ -82,12 +83,30 @@ def next_stage(state: State, rows: Rows, on: Array, suspect: Array) -> Array:
     return first
 
 
+def before(stage: Array, effort: Effort, chosen: Array, best: Endpoint, points: Array) -> Endpoint:
+    """What a stage's descents set out to beat, if it begins from these points."""
+    status = jnp.where(chosen & (stage == Stage.FITTER), Status.CONVERGED, Status.STALLED)
+    origin = Endpoint.unreached(*points.shape)
+    origin = origin._replace(x=points, refined=points, status=status.astype("int32"))
+    # A survey's best, or that of a pilot's earlier calls, is for the first starts to build on.
+    resumed = (stage == Stage.FIRST) & jnp.isfinite(best.loss) & (effort.building > 0)
+    return where_rows(resumed, best, origin)
+
+
 def after(
-    objective: Objective, stage: Array, state: State, tally: Tally, jumps: Array, tolerance: Array
+    objective: Objective | None,
+    stage: Array,
+    state: State,
+    tally: Tally,
+    jumps: Array,
+    tolerance: Array,
 ) -> State:
-    """The state of each data set, if it has been through this stage."""
+    """The state of each data set, if it has been through this stage.
+
+    An external model has no `objective`. Its loss is its GOF.
+    """
     old, new, probed, audit = state.best, tally.best, stage == Stage.PROBE, stage == Stage.AUDIT
-    old_gof, new_gof = objective.as_gof(old.loss), objective.as_gof(new.loss)
+    old_gof, new_gof = (objective.as_gof(end.loss) if objective else end.loss for end in (old, new))
     usable = new.status != Status.INFEASIBLE
     trailed = (stage == Stage.TRUTH) & (new_gof < old_gof - TRAILING * tolerance)
     better = (new.rank() < old.rank() - old.margin) & (~state.own | old.is_beaten_by(new))
@@ -103,10 +122,10 @@ def after(
     alike = tally.converged <= tally.hits
     agreed = new.converged & alike & (2 * tally.hits > tally.starts) & (tally.stalled == 0)
     unanimous = (tally.starts.sum() >= UNANIMOUS) & alike.all()
-    thrift = thrift_of(objective.problem, objective.program)
+    thrift = thrift_of(objective.problem, objective.program) if objective else 1
     # Where the full solver needs no Hessian, its opinion is cheap enough to have anyway.
     smooth = new.converged & (tally.stalled <= MOST_STALLED * thrift * tally.starts)
-    smooth &= not objective.cellwise
+    smooth &= not (objective and objective.cellwise)
     visited |= _bits(Stage.FIRST, Stage.SECOND) * ((stage == Stage.SURVEY) & unanimous & agreed)
     visited |= _bits(Stage.SECOND) * ((stage == Stage.FIRST) & (agreed | smooth))
 

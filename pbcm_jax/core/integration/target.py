@@ -10,6 +10,7 @@ from jax import Array, lax
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Distribution
+from pbcm_jax.core.distributions.simulated import Simulated
 from pbcm_jax.core.integration.unconstrained import Unconstrained
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.tree import Node
@@ -43,6 +44,8 @@ def is_feasible(key: Array, distribution: Any) -> Array:
     """Whether a prediction lies in its domain. Other libraries' are judged by a sample."""
     if isinstance(distribution, Distribution):
         return distribution.feasible()
+    if isinstance(distribution, Simulated) or not hasattr(distribution, "log_prob"):
+        return jnp.bool_(True)  # A simulator must work throughout its spaces.
     return jnp.isfinite(jnp.sum(distribution.log_prob(distribution.sample(key))))
 
 

@@ -16,12 +16,16 @@ from pbcm_jax.core.arrays import (
     float_dtype,
     is_traced,
 )
+from pbcm_jax.core.compiling import under_trace
 from pbcm_jax.core.distributions.base import Distribution
+from pbcm_jax.core.distributions.simulated import Simulated
 from pbcm_jax.core.limits import check_size
 from pbcm_jax.core.model.coordinates import Coordinates
+from pbcm_jax.core.model.external import Code, code_of
 from pbcm_jax.core.model.model import Model, Params
 
 OPTIONAL = "faults", "n_trials", "conditions"  # What a distribution may have besides the two.
+_TRIES = 32
 
 
 class Outline(NamedTuple):
@@ -44,17 +48,39 @@ def blank_params(model: Model) -> Params:
     return {name: np.zeros(space.shape, float_dtype()) for name, space in model.params.items()}
 
 
-def generic_params(model: Model) -> Params:
+def generic_params(model: Model, seed: int = 0) -> Params:
     """A point of the spaces at which no two free values are equal."""
     coordinates = Coordinates(model.params)
     lower, upper = coordinates.lower, coordinates.upper
-    share = as_float(np.random.default_rng(0).uniform(0.2, 0.8, coordinates.size))
+    share = as_float(np.random.default_rng(seed).uniform(0.2, 0.8, coordinates.size))
     near_zero = jnp.clip(0, lower, upper) + jnp.where(upper < jnp.inf, -share, share)
     x = jnp.where(jnp.isfinite(upper - lower), lower + (upper - lower) * share, near_zero)
     return coordinates.decode(coordinates.normalise(x))
 
 
+def example(model: Model, code: Code, design: PyTree) -> tuple[Params, PyTree]:
+    """Some parameters of an external model, and the data that the seed 0 gives for them."""
+    failure: Exception = ValueError("simulate gives None or NaN.")
+    for seed in range(_TRIES):
+        params = jax.device_get(generic_params(model, seed))
+        if seed % 2:  # Bounds may be so generous that only small values are feasible.
+            shrunk = {name: value * 0.1 ** (seed % 7) for name, value in params.items()}
+            params = {name: np.array(model.params[name].project(x)) for name, x in shrunk.items()}
+        try:
+            with np.errstate(all="ignore"):
+                if (data := code.sample(np.random.default_rng(0), params, design)) is not None:
+                    return params, data
+        except Exception as error:
+            failure = error
+    failure.add_note(f"Model {model.name!r} simulated no data at {_TRIES} points of its spaces.")
+    raise failure
+
+
 def outline(model: Model, design: PyTree) -> Outline:
+    if code := code_of(model):
+        if under_trace(design):
+            code({}, design)
+        return Outline(Code, shapes_of(example(model, code, design)[1]), set())
     kinds, methods = [], {"sample", "log_prob"}
 
     def shapes(params: Params, design: PyTree) -> PyTree:
@@ -63,12 +89,26 @@ def outline(model: Model, design: PyTree) -> Outline:
         methods.update(name for name in OPTIONAL if hasattr(distribution, name))
         if isinstance(distribution, Distribution):
             return jnp.zeros(distribution.data_shape)
-        sample = distribution.sample(jax.random.key(0))
+        with model.explaining(design):
+            sample = distribution.sample(jax.random.key(0))
         # As floats, missing or fractional values reach the distribution that can judge them.
         return jax.tree.map(as_float, sample) if hasattr(distribution, "faults") else sample
 
     data = jax.eval_shape(shapes, blank_params(model), design)
-    return Outline(kinds[0], data, methods)
+    return Outline(kinds[0], data, methods - {"log_prob"} if kinds[0] is Simulated else methods)
+
+
+def shapes_of(data: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
+
+
+def require_likelihood(model: Model, design: PyTree) -> None:
+    """Raise unless JAX can evaluate it, before any work is done."""
+    found = outline(model, design)
+    if "log_prob" not in found.methods:
+        jax.eval_shape(
+            lambda p, d: model.distribution(p, d).log_prob(0), blank_params(model), design
+        )
 
 
 def require_fixed_trials(model: Model, design: PyTree) -> None:
@@ -120,7 +160,8 @@ def as_gof(gof: Any) -> Any:
 def as_design(design: PyTree, models: Sequence[Model]) -> PyTree:
     """The design as arrays, with integers as floats unless a model needs them as indices.
 
-    Integer arithmetic overflows in silence: in int32, 2000 ** 3 is negative.
+    Integer arithmetic overflows in silence: in int32, 2000 ** 3 is negative. But NumPy's samplers
+    need integers, so all are kept if any model is external.
     """
     leaves, structure = jax.tree.flatten(as_arrays(design, "design"))
     integers = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, np.integer)]
@@ -138,13 +179,20 @@ def as_design(design: PyTree, models: Sequence[Model]) -> PyTree:
             return False
         return True
 
-    whole = not integers or accepted(integers)
-    design = with_floats(integers if whole else [i for i in integers if accepted([i])])
-    outlines = [outline(model, design) for model in models]  # Any error is now the model's own.
+    if any(map(code_of, models)):
+        design, compiled = with_floats([]), [model for model in models if not code_of(model)]
+        converted = as_design(design, compiled) if compiled else design
+    else:
+        whole = not integers or accepted(integers)
+        design = converted = with_floats(
+            integers if whole else [i for i in integers if accepted([i])]
+        )
+    # Any error is now the model's own.
+    outlines = [outline(model, design if code_of(model) else converted) for model in models]
     for model, found in zip(models, outlines, strict=True):
         check_size(model.name, model.n_params, found.n_cells)
-        if found.built_in:
-            require_fixed_trials(model, design)
+        if found.built_in or found.kind is Simulated:
+            require_fixed_trials(model, converted)
         if model.check and not is_traced(design):
             model.check(model, jax.device_get(design))
     _require_same_data(models, [found.data for found in outlines])

@@ -1,7 +1,8 @@
 """A model: one pure function, and the spaces of its parameters."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -211,8 +212,19 @@ class Model(Node):
         params = {name: as_float(params[name]) for name in self._names}
         if not isinstance(self._fn, Static):
             return self.fn(params, design)
-        try:
+        with self.explaining(design):
             result = self.fn(params, design)
+        if not (hasattr(result, "sample") and hasattr(result, "log_prob")):
+            raise TypeError(
+                f"Model {self.name!r} returned {type(result).__name__}, not a distribution. "
+                "Wrap its predictions, as in `return pbcm.Binomial(n, p)`."
+            )
+        return adapted(result)
+
+    @contextlib.contextmanager
+    def explaining(self, design: PyTree) -> Iterator[None]:
+        try:
+            yield
         except KeyError as error:
             keys = list(design) if isinstance(design, Mapping) else []
             raise ValueError(
@@ -222,12 +234,6 @@ class Model(Node):
         except tuple(_REMEDIES) as error:
             remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
             raise TypeError(f"JAX cannot trace model {self.name!r}. {remedy}") from error
-        if not (hasattr(result, "sample") and hasattr(result, "log_prob")):
-            raise TypeError(
-                f"Model {self.name!r} returned {type(result).__name__}, not a distribution. "
-                "Wrap its predictions, as in `return pbcm.Binomial(n, p)`."
-            )
-        return adapted(result)
 
 
 def _unwrapped(code: Static | Node) -> Any:

@@ -63,6 +63,16 @@ class Varying:
         }
         return with_values_by_trial(lambda values: self.fn(params | values, design), by_trial)
 
+    def by_cell(self, params: dict[str, np.ndarray], design: PyTree) -> dict[str, np.ndarray]:
+        """What the function sees, in NumPy. A masked trial's code may be anything."""
+        params = dict(params)
+        for name, parts in self.parts.items():
+            params[name] = np.stack([params.pop(part) for part in parts])
+        for name, factors in self.factors.items():
+            codes = (np.nan_to_num(design[by]).clip(0, levels - 1) for by, levels in factors)
+            params[name] = params[name][tuple(code.astype(int) for code in codes)]
+        return params
+
     def with_factor(
         self, spaces: Mapping[str, Space], name: str, factor: Factor
     ) -> tuple["Varying", dict[str, Space]]:

@@ -19,6 +19,8 @@ from jax.experimental import multihost_utils
 
 from pbcm_jax.core.arrays import PyTree, is_whole
 from pbcm_jax.core.compiling import public
+from pbcm_jax.core.model.external import code_of
+from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.rows import padded, rows_of
 
 Devices = int | Sequence[Any] | None  # `jax.Device` is no type that a checker can read.
@@ -41,9 +43,13 @@ _INHERITED = (
 
 
 class Workers:
-    """The devices that a call may use: a list, a number of them, or None for all."""
+    """The devices that a call may use: a list, a number of them, or None for all.
 
-    def __init__(self, devices: Devices = None) -> None:
+    With an external model among `models`, joblib has the cores. Jobs then run in the caller's own
+    thread, which alone sees joblib's settings.
+    """
+
+    def __init__(self, devices: Devices = None, models: Sequence[Model] = ()) -> None:
         chosen = _chosen(devices)
         self.devices = [d for d in chosen if d.process_index == jax.process_index()]
         hosts = {device.process_index for device in chosen}
@@ -56,6 +62,8 @@ class Workers:
             pinned = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
             cores = len(pinned) if pinned else psutil.cpu_count() or 1
         self.threads = 2 * cores  # A second keeps a device busy while the host handles results.
+        if any(map(code_of, models)):
+            self.threads = 1
         kind = self.devices[0].device_kind
         self.description = kind if len(chosen) == 1 else f"{len(chosen)} x {kind}"
 
@@ -77,6 +85,9 @@ class Workers:
 
     def map(self, fn: Callable[[Job], Answer], jobs: Iterable[Job]) -> Iterator[Answer]:
         """`fn` of each job, in order, on this host."""
+        if self.threads == 1:
+            yield from map(fn, jobs)
+            return
         settings = [(state, state.value) for state in (getattr(jax, name) for name in _INHERITED)]
 
         def work(job: Job, device: Any) -> Answer:

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,11 +11,11 @@ from jax import Array
 
 from pbcm_jax.core.arrays import Numbers, PyTree, float_dtype
 from pbcm_jax.core.compiling import FAST_CODE, ONE_THREAD, compiled
+from pbcm_jax.core.crossfit.priors import Prior
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.distributions.faults import Faults, data_faults, refuse_faults
 from pbcm_jax.core.fitting import plan
 from pbcm_jax.core.fitting.endpoint import Endpoint
-from pbcm_jax.core.fitting.fit import as_solver
 from pbcm_jax.core.fitting.plan import Effort, Origin, Policy, Stage
 from pbcm_jax.core.fitting.problem import Gof, Problem
 from pbcm_jax.core.fitting.search import Fits, Outcome, Shape, in_turns, search
@@ -24,11 +24,9 @@ from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
 from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.fitting.starts import Guess, Library, features
-from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.rows import (
     PARTS,
-    block_size,
     download,
     in_blocks,
     length,
@@ -38,6 +36,7 @@ from pbcm_jax.core.rows import (
     stacked,
     upload,
 )
+from pbcm_jax.run.engine.simulator import Simulator
 
 _NO_DESCENT = Effort(origin=Origin.GIVEN, wary=False)
 
@@ -51,35 +50,18 @@ class Fitted(NamedTuple):
     baseline: np.ndarray  # The part of the GOF that no parameter changes.
 
 
-def fitters_for(
-    models: Sequence[Model],
-    design: PyTree,
-    gof: Gof,
-    solver: Solver | None,
-    backend: str,
-    share: int = 1,
-) -> list["Fitter"]:
-    """They take blocks of one size, so that one model's data sets can go to all."""
-    gof, solver, design = inputs.as_gof(gof), as_solver(solver), inputs.as_design(design, models)
-    problems = [Problem(model, design, gof) for model in models]
-    block = block_size(max(max(p.n_cells, 8 * p.size) for p in problems), backend, share)
-    return [
-        Fitter(*pair, gof, solver, block, backend) for pair in zip(models, problems, strict=True)
-    ]
-
-
 class Fitter:
     """Fits one model under one design. Data have a leading axis of data sets."""
+
+    searches = True  # Or the model's own program does, and so has no pilot or audit.
+    indifference = 0.0  # In the loss: an optimum that is better by less is worth no effort.
 
     def __init__(
         self, model: Model, problem: Problem, gof: Gof, solver: Solver, block: int, backend: str
     ) -> None:
-        if not callable(model.start):
-            model.start_for(None, None)  # An infinite range without one is refused before any work.
         self.model, self.gof, self.solver, self.size = model, gof, solver, problem.size
         self.block, self.backend = block, backend
-        self.light = interior.applies(problem, solver)
-        self.thrift = plan.thrift_of(problem)
+        self._examine(problem)
         self.no_library = jax.device_put(Library.of(np.zeros((0, self.size))))
         one = jax.tree.map(lambda like: np.zeros((1, *like.shape)), problem.shapes)
         weights = np.zeros((features(one, np).shape[1], self.size), float_dtype())
@@ -88,6 +70,13 @@ class Fitter:
         self._fresh = jax.device_put(State.fresh(block, self.size))
         self._zeros = jax.device_put(np.zeros(block, float_dtype()))
         self._adopt(problem)
+
+    def _examine(self, problem: Problem) -> None:
+        if not callable(self.model.start):
+            # An infinite range without a start is refused before any work.
+            self.model.start_for(None, None)
+        self.light, self.thrift = interior.applies(problem, self.solver), plan.thrift_of(problem)
+        self.resolution = self.solver.resolution
 
     def _adopt(self, problem: Problem) -> None:
         self.design, self.problem = problem.design, jax.device_put(problem)
@@ -102,11 +91,19 @@ class Fitter:
                 "trials must be a whole number of at least 0."
             )
 
-    def under(self, design: PyTree) -> "Fitter":
+    def under(self, design: PyTree) -> Self:
         """This fitter for another design of the same shapes, without tracing anything."""
         other = copy.copy(self)
         other._adopt(self.problem.replace(design=design))
         return other
+
+    @property
+    def errors(self) -> list[str]:
+        """What an external model's code has raised."""
+        return []
+
+    def simulator(self, prior: Prior | None = None) -> Simulator:
+        return Simulator(self.model, self.design, self.block, prior)
 
     def by_rmsd(self) -> "Fitter":
         problem = Problem(self.model, self.design, "rmsd")

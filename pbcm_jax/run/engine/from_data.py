@@ -16,6 +16,7 @@ from pbcm_jax.core.fitting.plan import Plan
 from pbcm_jax.core.keys import LEFT_OUT, RESAMPLE, Stream, key_shape
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.coordinates import Coordinates
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import download, repeated, rows_of
 from pbcm_jax.outcome import Fit, Status
@@ -24,7 +25,7 @@ from pbcm_jax.run.engine.observed import observed_fit, rests_on_single_trials
 from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.within_conditions import within_conditions
 
-Uncertainty = str | Callable[[Array, PyTree, PyTree], PyTree]
+Uncertainty = str | Callable[[Array, PyTree, PyTree], PyTree] | None
 _MOST_SINGLE = 0.1  # The share of trials, in cells of their own, that a resample may merely copy.
 _POINTS = 16  # At which each parameter is moved, to learn whether the GOF sees it.
 
@@ -39,7 +40,11 @@ class FromData:
     ) -> None:
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.simulators = {simulator.model.name: simulator for simulator in simulators}
-        self.design, self.data = fitters[0].design, rows_of(batch, 0)
+        # The fitter that knows most of the data, whatever the order of the models.
+        self.lead = min(fitters, key=lambda f: (bool(code_of(f.model)), f.model.name))
+        self.design, self.data = self.lead.design, rows_of(batch, 0)
+        if uncertainty is None:
+            uncertainty = "parametric" if code_of(self.lead.model) else "nonparametric"
         self.mode = "nonparametric" if callable(uncertainty) else uncertainty
         if not isinstance(self.mode, str) or self.mode not in (
             "nonparametric",
@@ -61,7 +66,7 @@ class FromData:
 
     def _resampler(self, uncertainty: Uncertainty) -> Closure | None:
         """The user's function, if there is one."""
-        fitter = self.fitters[min(self.fitters)]
+        fitter = self.lead
         if callable(uncertainty):
 
             def checked(key: Array, design: PyTree, data: PyTree) -> PyTree:
@@ -69,9 +74,10 @@ class FromData:
                 return inputs.as_data(sample, fitter.model, fitter.problem.shapes, "A resample")
 
             return Closure(checked, key_shape(), self.design, self.data)
-        models = [self.fitters[name].model for name in sorted(self.fitters)]
+        models = [f.model for _, f in sorted(self.fitters.items()) if not code_of(f.model)]
         if (
             self.mode == "nonparametric"
+            and models
             and not fitter.problem.kind
             and all("conditions" in inputs.outline(model, self.design).methods for model in models)
             and (resampler := within_conditions(models, self.design, self.data, _MOST_SINGLE))
@@ -92,7 +98,7 @@ class FromData:
 
     def prepare(self, name: str, stream: Stream) -> None:
         fitter = self.fitters[name]
-        if fitter.gof != "nll" and fitter.size:
+        if fitter.gof != "nll" and fitter.size and fitter.searches:
             _refuse_unseen(fitter, self.simulators[name], self.data, stream)
 
     def adopt(self, name: str, fit: Fit) -> None:
@@ -109,19 +115,25 @@ class FromData:
                 self.fitters[name], fit = fitter, observed_fit(fitter, batch)
         self.estimates[name] = fit.params
 
-    def resample(self, name: str, stream: Stream, replicates: Replicates) -> PyTree:
-        """A block of data sets like the real one, on the device."""
-        simulator, root = self.simulators[name], stream.root(RESAMPLE, "")
-        if self.mode == "parametric":
-            estimates = repeated(self.estimates[name], int(replicates.real))
-            return simulator.simulate(stream, replicates, estimates, RESAMPLE).data
+    def resample(
+        self, name: str, stream: Stream, replicates: Replicates
+    ) -> tuple[PyTree, np.ndarray]:
+        """A block of data sets like the real one, on the device, and which could not be made."""
+        if self.mode != "parametric":
+            return self._redrawn(stream, replicates), np.zeros(int(replicates.real), bool)
+        estimates = repeated(self.estimates[name], int(replicates.real))
+        drawn = self.simulators[name].simulate(stream, replicates, estimates, RESAMPLE)
+        return drawn.data, drawn.failed
+
+    def _redrawn(self, stream: Stream, replicates: Replicates) -> PyTree:
+        root, size = stream.root(RESAMPLE, ""), self.lead.block
         if self.resampler:
             return generate.resample_each(self.resampler, self.design, self.data, root, replicates)
-        known, left_out = (self.fitters[min(self.fitters)].blank, self.data), None
+        known, left_out = (self.lead.blank, self.data), None
         if np.any((known[0].n > 1) & (known[0].n < FEW_TRIALS)):
-            one = generate.observed_counts(*known, None, size=simulator.block, most=1)
+            one = generate.observed_counts(*known, None, size=size, most=1)
             left_out = generate.sample_each(one, stream.root(LEFT_OUT, ""), replicates)
-        counts = generate.observed_counts(*known, left_out, size=simulator.block, most=np.inf)
+        counts = generate.observed_counts(*known, left_out, size=size, most=np.inf)
         return generate.sample_each(counts, root, replicates)
 
     def draw(self, name: str, stream: Stream, index: np.ndarray) -> tuple[Params, np.ndarray]:
@@ -129,11 +141,12 @@ class FromData:
         fitter, estimates = self.fitters[name], repeated(self.estimates[name], len(index))
         if self.mode == "none" or not fitter.size:
             return estimates, np.zeros(len(index), "uint8")
-        data = self.resample(name, stream, self.simulators[name].replicates(index))
+        data, failed = self.resample(name, stream, self.simulators[name].replicates(index))
         outcome = fitter.search(self.plans[name].policies[""], fitter.rows(data, index))
         fits = download(outcome.fits, len(index))
         status = np.where(fits.status == Status.IMPOSSIBLE, Status.INFEASIBLE, fits.status)
-        return or_else(np.isfinite(fits.gof), fits.params, estimates), status
+        params = or_else(np.isfinite(fits.gof) & ~failed, fits.params, estimates)
+        return params, np.where(failed, Status.NOT_REPORTED, status)
 
 
 def or_else(sound: np.ndarray, refits: Params, estimates: Params) -> Params:

@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.closure import fingerprint
 from pbcm_jax.core.crossfit.priors import Prior
 from pbcm_jax.core.integration import jeffreys
 from pbcm_jax.core.model.model import Model
-from pbcm_jax.run.engine.simulator import Simulator
+from pbcm_jax.run.engine.fitter import Fitter
 
 
 def one_per_model(prior: Any, models: Sequence[Model]) -> list[Prior]:
@@ -30,11 +29,12 @@ def one_per_model(prior: Any, models: Sequence[Model]) -> list[Prior]:
 
 
 class FromPriors:
-    def __init__(self, models: Sequence[Model], design: PyTree, prior: Any, block: int) -> None:
+    def __init__(self, fitters: Sequence[Fitter], prior: Any) -> None:
+        models = [fitter.model for fitter in fitters]
         priors = one_per_model(prior, models)
         self.simulators = {
-            model.name: Simulator(model, design, block, prior.prepared(model, design))
-            for model, prior in zip(models, priors, strict=True)
+            fitter.model.name: fitter.simulator(prior.prepared(fitter.model, fitter.design))
+            for fitter, prior in zip(fitters, priors, strict=True)
         }
         self.settings: dict[str, Any] = {
             "kind": "uninformed",

@@ -50,10 +50,12 @@ def identify(fitter: Fitter, batch: PyTree, x: np.ndarray) -> Identification:
 
     noise = np.random.default_rng(0).normal(size=(_DESCENTS, len(x)))
     far = fitter.scattered(batch, _DESCENTS)
-    starts = np.stack([_valid(space, x + 3 * widths * noise), far], axis=1).reshape(-1, len(x))
+    starts = np.stack([valid_points(space, x + 3 * widths * noise), far], axis=1).reshape(
+        -1, len(x)
+    )
     descent = Effort(1, 1, origin=Origin.GIVEN, full=not fitter.light)
     found = fitter.score(repeated(rows_of(batch, 0), len(starts)), starts, descent)
-    tied = np.abs(found.gof - best.gof) <= fitter.solver.resolution * unit + rounding
+    tied = np.abs(found.gof - best.gof) <= fitter.resolution * unit + rounding
     alike = np.concatenate([alike, _flat(found)[tied & (found.status == Status.CONVERGED)]])
 
     spread = np.ptp(alike, axis=0)
@@ -83,7 +85,7 @@ def _slices(
         some = np.arange(first, min(first + _AT_ONCE, len(x)))
         steps = (room[:, some].T[..., None] * _SHARES).reshape(len(some), -1)
         points = x + steps[..., None] * (some[:, None, None] == np.arange(len(x)))
-        found = _scores(fitter, batch, _valid(space, points.reshape(-1, len(x))))
+        found = _scores(fitter, batch, valid_points(space, points.reshape(-1, len(x))))
         values, rises = _flat(found), found.gof - best.gof
         reach = np.maximum(reach, np.ptp(values, axis=0))
         alike = np.concatenate([alike, values[np.abs(rises) <= _FLAT * unit + rounding]])
@@ -101,7 +103,7 @@ def _slices(
     return widths, scales, reach, alike
 
 
-def _valid(space: Coordinates, points: np.ndarray) -> np.ndarray:
+def valid_points(space: Coordinates, points: np.ndarray) -> np.ndarray:
     points = np.clip(points, np.asarray(space.lower), np.asarray(space.upper))
     for run in space.simplices:
         points[:, run] += points[:, run].sum(axis=1, keepdims=True) == 0

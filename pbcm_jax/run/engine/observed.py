@@ -1,6 +1,7 @@
 """Fitting the real data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from pbcm_jax.analysis.records.record import Observation
 from pbcm_jax.core.arrays import Numbers, PyTree
 from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Normal
-from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
+from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Params
@@ -20,6 +21,8 @@ from pbcm_jax.core.rows import length, rows_of
 from pbcm_jax.outcome import Fit, Status, is_answer
 from pbcm_jax.run.engine.fitter import Fitted, Fitter
 from pbcm_jax.run.engine.identification import Identification, identify
+
+_UNKNOWN = "the distribution has no known saturated model"
 
 
 def checked_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: bool) -> PyTree:
@@ -76,10 +79,13 @@ def _as_fit(fitter: Fitter, fits: Fitted) -> Fit:
             for path, leaf in jax.tree.leaves_with_path(fitter.design)
             if np.isnan(leaf).any()
         )
-        raise ValueError(
-            f"Model {fitter.model.name!r} could not be fitted to data: {fit.status}.{suspects}"
-        )
+        raise ValueError(unfitted(fitter, "data", fit.status) + suspects)
     return fit
+
+
+def unfitted(fitter: Fitter, what: str, status: Status) -> str:
+    problem = f"Model {fitter.model.name!r} could not be fitted to {what}: {status}."
+    return " ".join([problem, *fitter.errors])
 
 
 def observe(fitter: Fitter, batch: PyTree) -> Observed:
@@ -89,6 +95,8 @@ def observe(fitter: Fitter, batch: PyTree) -> Observed:
     cells = _cells(fitter, fit.params, batch)
     if not fit.ok:
         return Observed(fit, cells, {}, "the data are impossible under it", None)
+    if not fitter.searches:
+        return Observed(fit, cells, {}, _UNKNOWN, None)
     found = identify(fitter, batch, fits.x[0])
     identified = {name: found.identified[name] for name in fit.params}
     if isinstance(saturated := _saturated(fitter, batch, cells, found), str):
@@ -108,7 +116,7 @@ def _saturated(
     fitter: Fitter, batch: PyTree, cells: Cells | None, found: Identification
 ) -> Saturated | str:
     if cells is None:
-        return "the distribution has no known saturated model"
+        return _UNKNOWN
     if rests_on_single_trials(fitter, 0.5):
         return "the deviance of single trials says nothing of misfit"
     points = range(length(found.elsewhere)) if fitter.size else ()
@@ -137,6 +145,21 @@ def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observati
         df={n: e.saturated.df for n, e in observed.items() if isinstance(e.saturated, Saturated)},
         identified={name: each.identified for name, each in observed.items()},
     )
+
+
+def with_mean(
+    seen: Observation, name: str, mean: Numbers, fitters: Iterable[Fitter]
+) -> Observation:
+    """With one more model's expected data, on the scale of any built-in rival's."""
+    blank = next((fitter.blank for fitter in fitters if fitter.blank is not None), None)
+    if isinstance(blank, Categorical):  # Codes have no mean.
+        return seen
+    if isinstance(blank, Binomial | Multinomial):
+        shares, counted = blank.comparable(mean)
+        mean = np.where(counted, shares, np.nan)
+    scaled = seen.data * 1.0 if seen.scaled is None else seen.scaled
+    known = seen.predicted | {name: mean}
+    return replace(seen, scaled=scaled, predicted={n: known[n] for n in seen.fits if n in known})
 
 
 def _cells(fitter: Fitter, params: Params, batch: PyTree) -> Cells | None:

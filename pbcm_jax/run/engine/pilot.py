@@ -91,7 +91,9 @@ class _Trials:
         def read(outcome: Outcome, _: Rows, count: int) -> tuple[State, Endpoint]:
             ends = download(outcome.ends, count * starts)
             shaped = (a.reshape(count, starts, *a.shape[1:]) for a in ends)
-            return download(outcome.state, count), Endpoint(*shaped)
+            state, least = download(outcome.state, count), self.fitter.indifference / 5
+            state = state._replace(best=state.best._replace(margin=state.best.margin.clip(least)))
+            return state, Endpoint(*shaped)
 
         def job(own: np.ndarray) -> tuple[State, Endpoint]:
             number = self.owner[own[0]]
@@ -200,7 +202,7 @@ def make_plans(
     thrift = pilots[0].fitter.thrift
     trials = _Trials([pilot.thinned() for pilot in pilots], workers, tick)
     rows, fitter, solver = trials.rows, trials.fitter, trials.fitter.solver
-    if not fitter.size:
+    if not (fitter.size and fitter.searches):
         return trials.plans(1, _FULL)
     if solver.starts:
         return _given_plans(trials, solver.starts)
@@ -277,7 +279,7 @@ def _given_plans(trials: _Trials, starts: int) -> list[Plan]:
 
 def _settled(ends: Endpoint, best: Endpoint, leniency: int = 1) -> bool:
     """Whether most descents came to an end, and some on nearly every data set."""
-    status = ends.status[best.loss != np.inf]
+    status = ends.status[(best.loss != np.inf) & (best.status != Status.NOT_REPORTED)]
     settled = np.isin(status, [Status.CONVERGED, Status.PRECISION, Status.ROUNDING])
     enough = settled.sum() > _LEAST_SETTLED * np.sum(status != Status.INFEASIBLE)
     return bool(enough and 1 - settled.any(axis=1).mean() < _MOST_UNSOLVED * leniency)

@@ -9,14 +9,17 @@ import numpy as np
 
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.fitting.plan import Plan
-from pbcm_jax.core.rows import download, pieces, stacked
+from pbcm_jax.core.rows import download, pieces, rows_of, stacked
+from pbcm_jax.run.emulation.learning import learn_for_studies, learn_roughly
 from pbcm_jax.run.engine.devices import Workers
-from pbcm_jax.run.engine.fitter import share_sparsity
+from pbcm_jax.run.engine.fitter import Fitter, share_sparsity
 from pbcm_jax.run.engine.from_data import FromData
 from pbcm_jax.run.engine.observed import observe
 from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.study import Study
+
+_FEW = 16
 
 
 @contextlib.contextmanager
@@ -32,7 +35,9 @@ def errors_naming(participant: str) -> Iterator[None]:
 def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> None:
     """One study, or a group's, who share one pilot between them. Models run side by side."""
     names = studies[0].names
-    index = np.arange(max(8, PILOT_SIZE // len(studies)))
+    # Each data set may cost an external model a refit, and its pilot uses only a few.
+    thrift = studies[0].thrift if studies[0].errors else 1
+    index = np.arange(max(8, PILOT_SIZE // thrift // len(studies)))
     has_data = studies[0].batch is not None
 
     def for_all(
@@ -49,19 +54,31 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
 
     if len(studies) > 1:
         list(workers.map(lambda name: share_sparsity([s.fitters[name] for s in studies]), names))
-    if has_data:
-        progress.begin("Fitting the real data")
-        for study, observed in for_all(lambda s, name: observe(s.fitters[name], s.batch)):
-            study.adopt(observed)
-
-    progress.begin("Piloting", unit="descents")
     measure = functools.partial(make_plans, workers=workers, tick=progress.advance)
-    list(workers.map(lambda name: _prepare_sources(studies, name, index, measure), names))
-    pilots = []
+
+    def fit_real_data(changed: Sequence[str]) -> None:
+        if has_data:
+            progress.begin("Fitting the real data")
+            for study, observed in for_all(
+                lambda s, name: name in changed and observe(s.fitters[name], s.batch)
+            ):
+                study.adopt({name: observed[name] for name in changed})
+        progress.begin("Piloting", unit="descents")
+        list(workers.map(lambda name: _prepare_sources(studies, name, index, measure), changed))
+
+    if has_data:
+        cases = [(fitter, study.batch) for study in studies for fitter in study.fitters.values()]
+        learn_roughly(cases, workers, progress)
+    fit_real_data(names)
     compiling = [] if has_data else [fitter.compile for fitter in studies[0].fitters.values()]
-    for study, generated in for_all(lambda study, name: _pilot_data(study, name, index), compiling):
-        pilots.append({name: data for name, (data, _) in generated.items()})
-        study.set_tolerances(max(size for _, size in generated.values()))
+    drawn = [each for _, each in for_all(lambda s, name: _pilot_data(s, name, index), compiling)]
+    pilots = [{name: data for name, (data, _) in each.items()} for each in drawn]
+    if emulated := list(studies[0].approximations):
+        learn_for_studies(studies, pilots, workers, progress)
+        fit_real_data(emulated)
+    own = dict(zip(studies, drawn, strict=True))
+    for study, sizes in for_all(lambda s, name: _typical_gof(s.fitters[name], *own[s][name])):
+        study.set_tolerances(max(sizes.values()))
         study.device = workers.description
 
     def plan(name: str) -> None:
@@ -75,6 +92,9 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
         study.pilot_starts = study.starts
     list(for_all(Study.simulate_deviances))
     list(for_all(Study.simulate_trials))
+    list(for_all(Study.simulate_means))
+    for errors in (each for study in studies for each in study.errors.values()):
+        errors.clear()  # A result tells of its own replicates.
 
 
 def _prepare_sources(
@@ -90,7 +110,7 @@ def _prepare_sources(
             if source.mode != "none":
                 simulator = source.simulators[name]
                 parts = map(simulator.replicates, pieces(index, simulator.block))
-                data = [download(source.resample(name, stream, p), int(p.real)) for p in parts]
+                data = [download(source.resample(name, stream, p)[0], int(p.real)) for p in parts]
                 sources.append(source)
                 pilots.append(Pilot(source.fitters[name], {"": stacked(data)}))
     for gof in dict.fromkeys(pilot.fitter.problem.gof for pilot in pilots):
@@ -99,15 +119,24 @@ def _prepare_sources(
             sources[i].plans[name] = plan
 
 
-def _pilot_data(study: Study, name: str, index: np.ndarray) -> tuple[PyTree, float]:
-    """Data sets from one model, and the size of its GOF on them."""
+def _pilot_data(study: Study, name: str, index: np.ndarray) -> tuple[PyTree, np.ndarray]:
+    """Data sets from one model, and the coordinates that generated them."""
     stream, simulator = study.stream._replace(pilot=True), study.source.simulators[name]
     params = [study.draw(name, stream, some)[0] for some in pieces(index, simulator.block)]
-    data, truth = simulator.fetch(stream, index, stacked(params))
-    gof = study.fitters[name].score(data, truth).gof  # Without the baseline.
+    data, truth, failed = simulator.fetch(stream, index, stacked(params))
+    if failed.all():
+        raise ValueError(" ".join([f"Model {name!r} simulates no data.", *study.errors[name]]))
+    return rows_of((data, truth), ~failed)
+
+
+def _typical_gof(fitter: Fitter, data: PyTree, truth: np.ndarray) -> float:
+    """Its size on a model's own data, without the baseline."""
+    # A model's own program can only fit them, which takes longer.
+    gof = fitter.score(*rows_of((data, truth), slice(None if fitter.searches else _FEW))).gof
     if not np.isfinite(gof).any():
-        raise ValueError(
-            f"Model {name!r} has no finite GOF for its own data at the parameters that "
-            "generated them. Check its log_prob, or the gof function."
+        problem = (
+            f"Model {fitter.model.name!r} has no finite GOF for its own data at the parameters "
+            "that generated them. Check its log_prob, or the gof function."
         )
-    return data, float(np.abs(gof[np.isfinite(gof)]).mean())
+        raise ValueError(" ".join([problem, *fitter.errors]))
+    return float(np.abs(gof[np.isfinite(gof)]).mean())

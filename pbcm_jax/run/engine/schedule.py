@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pbcm_jax.analysis.approximation import caution, doubts
 from pbcm_jax.analysis.records import storage
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.records.shards import select
 from pbcm_jax.core.arrays import is_whole
 from pbcm_jax.core.limits import require_memory
+from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.rows import pieces
 from pbcm_jax.run.engine.checkpoint import Checkpoint
 from pbcm_jax.run.engine.devices import Devices, Workers
@@ -55,9 +57,16 @@ def chunked(
 class Schedule:
     """Which replicates to run, and how. Building one checks these arguments."""
 
-    def __init__(self, m: Any, progress: bool, chunk_size: int | None, devices: Devices) -> None:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        m: Any,
+        progress: bool,
+        chunk_size: int | None,
+        devices: Devices,
+    ) -> None:
         check_chunk_size(chunk_size)
-        self.replicates, self.workers = as_replicates(m), Workers(devices)
+        self.replicates, self.workers = as_replicates(m), Workers(devices, models)
         self.progress, self.chunk_size = progress, chunk_size
 
     def run(
@@ -90,7 +99,10 @@ class Schedule:
                     stacklevel=2,
                 )
                 return [ledger.finished() for ledger in ledgers]
-            return [ledger.record for ledger in ledgers]
+        records = [ledger.record for ledger in ledgers]
+        if things := [thing for record in records for thing in doubts(record)]:
+            warnings.warn(caution(things[: len(records[0].names) + 1]), stacklevel=2)
+        return records
 
     def _require_memory(self, studies: Sequence[Study]) -> None:
         study, replicates = studies[0], self.replicates
@@ -192,6 +204,10 @@ class _Ledger:
             nearest = index[np.searchsorted(index, part.replicates).clip(max=len(index) - 1)]
             wanted = nearest == part.replicates
             if part.settings["starts"] == self.study.starts:
+                for name, messages in part.settings.get("errors", {}).items():
+                    self.study.errors[name][:] = dict.fromkeys(
+                        [*self.study.errors[name], *messages]
+                    )
                 values = [column[wanted] for column in columns(part)]
                 missing[self._store(part.replicates[wanted], values)] = False
             elif wanted.all():  # The audit called for more starts, so these are run again.

@@ -18,11 +18,12 @@ from pbcm_jax.core.model.recorded import for_sampling
 from pbcm_jax.core.rows import download, pieces, stacked, upload
 
 
-class Simulated(NamedTuple):
+class Drawn(NamedTuple):
     data: PyTree  # This and the next are blocks on the device.
     x: Array
     params: Params
     rejected: np.ndarray
+    failed: np.ndarray  # Where an external model's code did.
 
 
 class Simulator:
@@ -43,8 +44,17 @@ class Simulator:
 
     def simulate(
         self, stream: Stream, replicates: Replicates, params: Params | None, purpose: int = DATA
-    ) -> Simulated:
+    ) -> Drawn:
         """A block of data sets, from these parameters or else from the prior."""
+        drawn = self._generate(stream, replicates, params, purpose)
+        if not isinstance(drawn.data, Distribution):
+            return drawn
+        root = stream.root(purpose, self.model.name)
+        return drawn._replace(data=sample_each(drawn.data, *jax.device_put((root, replicates))))
+
+    def _generate(
+        self, stream: Stream, replicates: Replicates, params: Params | None, purpose: int = DATA
+    ) -> Drawn:
         name, prior = self.model.name, self._prior if params is None else None
         roots = stream.root(PARAMETERS, name), stream.root(purpose, name)
         count, (roots, replicates) = int(replicates.real), jax.device_put((roots, replicates))
@@ -52,8 +62,6 @@ class Simulator:
             jax.tree.map(lambda a: np.asarray(a, float_dtype()), params), self.block
         )
         data, x, *checks = generate(self._model, self._design, prior, given, roots, replicates)
-        if isinstance(data, Distribution):
-            data = sample_each(data, roots[1], replicates)
         params, rejected, outside = download(checks, count)
         if np.any(rejected == MOST_REJECTIONS):
             raise infeasible_prior(self.model)
@@ -63,20 +71,20 @@ class Simulator:
                     f"The prior for model {name!r} gives {key} = {params[key][rows][0]}, outside "
                     f"{self.model.params[key]}. Narrow the prior, or widen the space."
                 )
-        return Simulated(data, x, params, rejected)
+        return Drawn(data, x, params, rejected, np.zeros(count, bool))
 
     def fetch(
         self, stream: Stream, index: np.ndarray, params: Params | None, purpose: int = DATA
-    ) -> tuple[PyTree, np.ndarray]:
-        """Any number of data sets on the host, and the coordinates of their parameters."""
+    ) -> tuple[PyTree, np.ndarray, np.ndarray]:
+        """Any number of data sets on the host, their parameters' coordinates, and which failed."""
         parts = []
         for some, given in pieces((index, params), self.block):
             found = self.simulate(stream, self.replicates(some), given, purpose)
-            parts.append(download(found[:2], len(some)))
-        data, x = stacked(parts)
+            parts.append((*download(found[:2], len(some)), found.failed))
+        data, x, failed = stacked(parts)
         if all(np.isnan(leaf).all() for leaf in jax.tree.leaves(data)):
             raise ValueError(
                 f"Model {self.model.name!r} simulates only NaN. Check that the design's numbers of "
                 "trials are whole numbers."
             )
-        return data, x
+        return data, x, failed

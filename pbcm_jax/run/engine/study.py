@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from pbcm_jax.analysis.approximation import Approximations
 from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Observation, Record
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
 from pbcm_jax.core.closure import Closure, digest, fingerprint
@@ -15,9 +16,11 @@ from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
 from pbcm_jax.core.keys import DATA, PLOTTED, RESAMPLE, SECOND_ROUND, Stream, stream_number
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import download, length, pieces, repeated, stacked
+from pbcm_jax.core.rows import download, length, pieces, repeated, rows_of, stacked
 from pbcm_jax.outcome import Flag, Status, is_answer
+from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.audit import (
     MOST_HINTS,
     MOST_THRIFT,
@@ -28,11 +31,12 @@ from pbcm_jax.run.engine.audit import (
 from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
-from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of
+from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of, with_mean
 from pbcm_jax.version import __version__
 
 _COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
 _FROM_ESTIMATES = 1000  # Data sets behind an adequacy, where the replicates come from a prior.
+_AVERAGED = 1024
 _PLOTTED_TRIALS = 50_000  # From each model. Even a rare choice's quantiles are then steady.
 
 
@@ -61,9 +65,16 @@ class Study:
         self.stream, self.source, self.batch = stream, source, batch
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.names, self.keep_params = tuple(self.fitters), keep_params
-        self.design, self.gof, self.solver = fitters[0].design, fitters[0].gof, fitters[0].solver
+        self.gof, self.solver = fitters[0].gof, fitters[0].solver
+        external = [fitter for fitter in fitters if code_of(fitter.model)]
+        # The lists are the fitters' own, so that the settings of a record that is filling keep up.
+        self.errors = {fitter.model.name: fitter.errors for fitter in external}
+        self.design = (external or fitters)[0].design  # With its integers as they were given.
+        self.n_trials = next((f for f in fitters if f not in external), fitters[0]).n_trials
         self.thrift = min(max(fitter.thrift for fitter in fitters), MOST_THRIFT)
+        self.resolution = max(fitter.resolution for fitter in fitters)
         self.observation: Observation | None = None
+        self._observed: dict[str, Observed] = {}
         self.saturated: dict[str, Saturated | str] = {}
         self.plans: dict[str, Plan] = {}
         self.pilot_starts: dict[str, int] = {}
@@ -90,9 +101,10 @@ class Study:
         return f"custom: {getattr(self.gof, '__name__', 'GOF')}" if callable(self.gof) else self.gof
 
     def adopt(self, observed: Mapping[str, Observed]) -> None:
-        """Take each model's fit to the real data."""
-        self.observation = observation_of(self.batch, observed)
-        self.saturated = {name: each.saturated for name, each in observed.items()}
+        """Take these models' fits to the real data."""
+        self._observed |= observed
+        self.observation = observation_of(self.batch, self._observed)
+        self.saturated = {name: each.saturated for name, each in self._observed.items()}
 
     def simulate_deviances(self, name: str) -> None:
         """A prior's data sets are no yardstick for a fit, so adequacy gets some of its own."""
@@ -110,17 +122,36 @@ class Study:
         if seen and seen.fits[name].ok and (real := _timed_choices(seen.data)):
             index = np.arange(-(-_PLOTTED_TRIALS // real["rt"].size))
             params = repeated(seen.fits[name].params, len(index))
-            trials = _timed_choices(simulator.fetch(self.stream, index, params, PLOTTED)[0])
+            data, _, failed = simulator.fetch(self.stream, index, params, PLOTTED)
+            trials = _timed_choices(rows_of(data, ~failed))
             seen.simulated_trials[name] = {
                 "choice": trials["choice"].astype("int16"),
                 "rt": trials["rt"].astype("float32"),
             }
 
+    def simulate_means(self, name: str) -> None:
+        """An external model has no expectation but that of its data sets, for `plot.fits`."""
+        seen, simulator = self.observation, self.source.simulators[name]
+        if (
+            seen
+            and name in self.errors
+            and seen.fits[name].ok
+            and isinstance(seen.data, np.ndarray)
+        ):
+            params = repeated(seen.fits[name].params, _AVERAGED)
+            data, _, failed = simulator.fetch(self.stream, np.arange(_AVERAGED), params, PLOTTED)
+            if not failed.all():
+                self.observation = with_mean(
+                    seen, name, data[~failed].mean(axis=0), self.fitters.values()
+                )
+
     def set_tolerances(self, typical_gof: float) -> None:
         unit = 1 if self.gof == "nll" else typical_gof
-        self.tie_tolerance = self.solver.resolution * unit + 8 * epsilon() * typical_gof
+        self.tie_tolerance = self.resolution * unit + 8 * epsilon() * typical_gof
         self.miss_tolerance = max(
-            miss_tolerance(self.gof == "nll", typical_gof), self.tie_tolerance
+            miss_tolerance(self.gof == "nll", typical_gof),
+            self.tie_tolerance,
+            *(2 * fitter.indifference for fitter in self.fitters.values()),
         )
 
     def raise_effort(self, wanted: Mapping[str, tuple[int, Hints]]) -> bool:
@@ -139,6 +170,12 @@ class Study:
     @property
     def starts(self) -> dict[str, int]:
         return {name: self.plans[name].starts for name in self.names}
+
+    @property
+    def approximations(self) -> Approximations:
+        return {
+            n: f.approximation for n, f in self.fitters.items() if isinstance(f, EmulatedFitter)
+        }
 
     def effort_wanted(self, flags: np.ndarray) -> dict[str, int]:
         """More starts for each model whose audit shows that the pilot misjudged it."""
@@ -204,6 +241,12 @@ class Study:
             if name == source:  # A model cannot lose on a data set for being unable to give it.
                 lost = own.status == Status.IMPOSSIBLE
                 own = own._replace(status=np.where(lost, Status.INFEASIBLE, own.status))
+            if drawn.failed.any():
+                own = own._replace(
+                    gof=np.where(drawn.failed, np.nan, own.gof),
+                    status=np.where(drawn.failed, Status.NOT_REPORTED, own.status),
+                    flags=np.where(drawn.failed, Flag.SOURCE_FAILED, own.flags),
+                )
             fits[name] = fitted(own, x, baseline if other is None else other)
         deviance, saturated = np.full(len(index), np.nan), self.saturated.get(source)
         if source in fits and isinstance(saturated, Saturated):
@@ -248,7 +291,7 @@ class Study:
                     record.double_deviance[g, :, r] = each.deviance
         if (
             self.gof == "nll"
-            and self.tie_tolerance > self.solver.resolution + _COARSEST_TIE
+            and self.tie_tolerance > self.resolution + _COARSEST_TIE
             and epsilon() > 1e-10
         ):
             # Sharing a win over so wide a tie would credit a nested model with wins it cannot have.
@@ -309,6 +352,13 @@ class Study:
             "no_deviance": {n: why for n, why in self.saturated.items() if isinstance(why, str)},
             "identity": self.identity,
         }
+        if self.errors:
+            settings["errors"] = self.errors
+            settings["external"] = {
+                n: "log_prob" if self.fitters[n].searches else "fit" for n in self.errors
+            }
+        if self.approximations:
+            settings["approximation"] = self.approximations
         return settings | ({"participant": self.stream.participant} if self.in_group else {})
 
     def blank_record(self, index: np.ndarray) -> Record:
@@ -317,7 +367,7 @@ class Study:
             tie_tolerance=self.tie_tolerance,
             settings=self.settings,
             n_params=tuple(fitter.model.n_params for fitter in self.fitters.values()),
-            n_trials=self.fitters[self.names[0]].n_trials,
+            n_trials=self.n_trials,
             design=jax.device_get(self.design),
             observation=self.observation,
         )

@@ -35,10 +35,11 @@ from pbcm_jax.core.rows import length, rows_of
 from pbcm_jax.outcome import Fit, Status, is_answer
 from pbcm_jax.run.crossfit import whole_run
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
-from pbcm_jax.run.engine.fitter import Fitter, fitters_for
+from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.planning.compare_designs import check_rule
 from pbcm_jax.run.planning.free_variables import FreeVariables
+from pbcm_jax.run.routes import fitters_for
 
 _POOL = 2048  # Draws from each prior, which the steps resample.
 _SOFTNESS = 0.25  # The temperature, as a share of the typical gap between two fits.
@@ -85,6 +86,8 @@ def optimize_design(
     _check(rule, m, steps, batch_size, optimizer)
     check_rule(rule, models, gof)
     variables = FreeVariables(design, free, models)
+    for model in models:
+        inputs.require_likelihood(model, variables.design)
     start = variables.finished(variables.values)
     options: dict[str, Any] = {"prior": prior, "gof": gof, "solver": solver, "progress": progress}
     options |= {"chunk_size": chunk_size, "devices": devices}

@@ -12,12 +12,13 @@ from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.keys import Key, as_key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
+from pbcm_jax.run.emulation.learning import learn_for_data
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
-from pbcm_jax.run.engine.fitter import fitters_for
 from pbcm_jax.run.engine.from_priors import one_per_model
 from pbcm_jax.run.engine.observed import checked_data, observed_fit
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import check_chunk_size
+from pbcm_jax.run.routes import fitters_for
 from pbcm_jax.run.selection.complexity import complexity
 from pbcm_jax.run.selection.evidence import log_evidence
 
@@ -51,7 +52,7 @@ def compare(
     """
     check_chunk_size(chunk_size)
     key, models = as_key(key), inputs.as_models(models, least=1)
-    workers = Workers(devices)
+    workers = Workers(devices, models)
     fitters = fitters_for(models, design, "nll", solver, workers.backend)
     batch = checked_data(fitters, data, "data", many=False)
     # The default prior does not exist on an infinite range, which should cost only that figure.
@@ -71,6 +72,7 @@ def compare(
         bar.advance()
 
     with Progress(progress, "Fitting") as bar:
+        learn_for_data([(fitter, batch) for fitter in fitters], workers, bar)
         found = workers.map(lambda fitter: observed_fit(fitter, batch), fitters)
         fits = {model.name: fit for model, fit in zip(models, found, strict=True)}
         bar.begin("Integrating", len(models) * (len(penalties) + 1), "figures")

@@ -24,11 +24,11 @@ from pbcm_jax.core.model.recorded import for_sampling
 from pbcm_jax.core.rows import in_blocks, length, rows_of
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.engine.devices import Devices, on_its_devices
-from pbcm_jax.run.engine.fitter import fitters_for
 from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.schedule import check_chunk_size
 from pbcm_jax.run.fit_many import fit_many
+from pbcm_jax.run.routes import fitters_for
 from pbcm_jax.run.selection.integrals import (
     GOAL,
     joined,
@@ -71,6 +71,7 @@ def log_evidence(
     model = inputs.as_model(model)
     keys = keys_for(key, model.name, "evidence")
     prior = Prior(prior, model)
+    inputs.require_likelihood(model, inputs.as_design(design, [model]))
     fitters = fitters_for([model], design, "nll", solver, jax.default_backend())
     design, data = fitters[0].design, rows_of(checked_data(fitters, data, "data", many=False), 0)
     if prior.is_jeffreys:

@@ -1,0 +1,1 @@
+"""Models that are only simulators: learning their probabilities, and checking them."""

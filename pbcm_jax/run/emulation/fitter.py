@@ -1,0 +1,69 @@
+"""The usual search, on the probabilities that an emulator has learnt."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.fitting.problem import Gof, Problem
+from pbcm_jax.core.fitting.solvers.base import Solver
+from pbcm_jax.core.model.model import Model
+from pbcm_jax.run.emulation.emulator import Emulator, Trial
+from pbcm_jax.run.engine.fitter import Fitter
+
+# In nats. Optima that are closer than this differ by far less than the emulator's error.
+_TOLERANCE, _RESOLUTION = 8e-5, 0.01
+
+
+class EmulatedProblem(Problem):
+    """Before anything has been learnt."""
+
+    def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
+        self.emulator = Emulator(Trial(model, design), design)
+        super().__init__(self.emulator.surrogate(), design, gof)
+
+
+class EmulatedFitter(Fitter):
+    """Its `model` is the simulator, and its `problem` has the emulator's surrogate.
+
+    Attributes:
+        approximation: The emulator's measured errors, as a result's settings hold them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        problem: EmulatedProblem,
+        gof: Gof,
+        solver: Solver,
+        block: int,
+        backend: str,
+    ) -> None:
+        solver = replace(solver, tolerance=max(solver.tolerance, _TOLERANCE))
+        super().__init__(model, problem, gof, solver, block, backend)
+        self.resolution = _RESOLUTION if gof == "nll" else solver.resolution
+        self.emulator = problem.emulator
+        self.approximation: dict[str, Any] = {}
+        self._emulators: dict[str, Emulator] = {}  # Shared by its copies.
+
+    def under(self, design: PyTree) -> Self:
+        other, trial = super().under(design), self.emulator.trial
+        other.emulator = self._emulators.setdefault(
+            trial.conditions(design), Emulator(trial, design)
+        )
+        return other
+
+    def update(self) -> None:
+        """Take the emulator's latest network. Its weights are traced, so this compiles nothing."""
+        self._adopt(Problem(self.emulator.surrogate(), self.design, self.gof))
+
+    @property
+    def indifference(self) -> float:  # type: ignore[override]
+        errors = self.approximation.get("errors", {"": 1}).values()
+        return max(min(errors) / 4, _RESOLUTION) if self.gof == "nll" else 0
+
+    @property
+    def n(self) -> np.ndarray:
+        assert self.blank
+        return np.asarray(self.blank.n)

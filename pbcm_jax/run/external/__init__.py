@@ -1,0 +1,1 @@
+"""Models that are not JAX: their simulations and fits, as jobs for joblib."""
