@@ -292,11 +292,42 @@ def group(scale):
     )
 
 
+def fit_group(scale):
+    import jax
+    import workloads
+
+    import pbcm_jax as pbcm
+
+    workload, rng = (
+        workloads.bandits(bandits_scipy.BOUNDS, bandits_scipy.PRIOR),
+        np.random.default_rng(0),
+    )
+    models, design, people = workload["models"][:3], workload["design"], {}
+    for name in range(44):
+        own = design | {"mu1": np.repeat(rng.normal(size=20), 10)}
+        params = pbcm.sample_prior(name, models[2], own, workload["prior"][2])
+        people[name] = own, pbcm.simulate(name, models[2], params, own)
+    datasets = jax.tree.map(lambda *a: np.stack(a), *(data for _, data in people.values()))
+    for _ in range(2):
+        table, ours = timed(pbcm.fit_group, models, people, progress=False)
+        _, peer = timed(
+            lambda: [pbcm.fit_many(m, design, datasets, progress=False) for m in models]
+        )
+    note = f"{np.sum(table['status'] != 'converged')} failed"
+    yield Row(
+        "fit_group, 44 designs, 3 models",
+        f"{ours:.2f} s",
+        f"{peer:.2f} s, 1 design",
+        peer / ours,
+        note,
+    )
+
+
 def main():
     import workloads
 
     parts = landscape, first_result, vmapped, learner, ex_gaussian, bandits, group
-    parts += wiener, full_diffusion, leaky_accumulator, in_numpy
+    parts += wiener, full_diffusion, leaky_accumulator, in_numpy, fit_group
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=f"some of {', '.join(parts)}")

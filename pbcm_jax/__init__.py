@@ -9,6 +9,7 @@ from pbcm_jax.analysis.estimate import Estimate
 from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.group import GroupResult
 from pbcm_jax.analysis.loading import load
+from pbcm_jax.analysis.planning import TargetNotReached
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.crossfit.priors import sample_prior
 from pbcm_jax.core.crossfit.replicate import replicate, simulate
@@ -31,11 +32,12 @@ from pbcm_jax.outcome import Fit, Status
 from pbcm_jax.run.crossfit import informed, parameter_recovery, uninformed
 from pbcm_jax.run.engine.from_data import resample_iid
 from pbcm_jax.run.fit import fit
+from pbcm_jax.run.fit_group import fit_group, random_effects
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.group import informed_group
 from pbcm_jax.run.planning.compare_designs import compare_designs
 from pbcm_jax.run.planning.optimize_design import optimize_design
-from pbcm_jax.run.planning.sample_size import TargetNotReached, sample_size
+from pbcm_jax.run.planning.sample_size import sample_size
 from pbcm_jax.run.resimulate import predictive_check, resimulate
 from pbcm_jax.run.selection.compare import compare
 from pbcm_jax.run.selection.complexity import complexity
@@ -78,6 +80,7 @@ __all__ = [
     "compare_designs",
     "complexity",
     "fit",
+    "fit_group",
     "fit_many",
     "from_table",
     "informed",
@@ -89,6 +92,7 @@ __all__ = [
     "parameter_recovery",
     "plot",
     "predictive_check",
+    "random_effects",
     "replicate",
     "resample_iid",
     "resimulate",

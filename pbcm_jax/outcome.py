@@ -80,6 +80,13 @@ class Flag:
     SOURCE_FAILED = 32  # The simulation, or the fit behind it, failed; the status is its own.
 
 
+def name_of(code: int) -> str:
+    return _MEANINGS[code][0]
+
+
+ANSWERS = name_of(Status.CONVERGED), name_of(Status.IMPOSSIBLE)
+
+
 def describe(code: int) -> str:
     """A status in words, with its remedy."""
     name, meaning = _MEANINGS[code]
@@ -89,6 +96,11 @@ def describe(code: int) -> str:
 def is_answer(status: Any) -> Any:
     """Whether a fit did not fail: it converged, or it found the data impossible."""
     return (status == Status.CONVERGED) | (status == Status.IMPOSSIBLE)
+
+
+def element_label(name: str, index: tuple[int, ...]) -> str:
+    """How tables name an element of a parameter: `a`, `b[0]`, `c[0,1]`."""
+    return f"{name}[{','.join(map(str, index))}]" if index else name
 
 
 class Fit(NamedTuple):

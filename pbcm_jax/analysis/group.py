@@ -7,9 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pbcm_jax.analysis.decisions.pairwise import PairVerdict, comparisons
+from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.decisions.tails import probability
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table, or_reason
 from pbcm_jax.analysis.failures import TooManyFailures
+from pbcm_jax.analysis.populations.evidence import of_records
+from pbcm_jax.analysis.populations.random_effects import RandomEffects, random_effects
 from pbcm_jax.analysis.records import storage
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.analysis.totals import summed
@@ -57,6 +60,32 @@ class GroupResult(Printable, Mapping[Any, Result]):
         takes the extra replicates of `informed_group`. Without those they are refused.
         """
         return Result(summed([result.record for result in self.values()]))
+
+    def random_effects(
+        self, evidence: Rule = "bic", *, prior_count: float = 1, method: str = "exact"
+    ) -> RandomEffects:
+        """`pbcm_jax.random_effects`, from the fits to the real data and the run's own key.
+
+        Args:
+            evidence: "bic", "aic", "nominal", or a penalty in nats for each model, such as FIA's.
+        """
+        records = {who: result.record for who, result in self.items()}
+        seed = next(iter(self.values())).settings.get("key", [0])
+        return random_effects(seed, of_records(records, evidence), prior_count, method)
+
+    @cached_property
+    def _population(self) -> list[Block]:
+        first = next(iter(self.values()))
+        if first.observed is None or len(self.names) < 2:
+            return []
+        return or_reason(
+            lambda: [
+                *self.random_effects()._blocks(),
+                "The evidence is each participant's BIC. This asks which model most people follow. "
+                "The sums below ask which one model everyone follows, and one extreme participant "
+                "can decide them.",
+            ]
+        )
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section, with settings, versions and references."""
@@ -136,6 +165,7 @@ class GroupResult(Printable, Mapping[Any, Result]):
             + ("" if tails else "A model is named if it wins each of its pairwise verdicts. ")
             + "Recovery: how often the best fit picks the generating model. Misfits: the winner "
             "fits the real data worse than it fits 95% of its own.",
+            *self._population,
             *or_reason(lambda: self.total._blocks()),
         ]
 

@@ -30,9 +30,10 @@ class DesignComparison(Printable, Mapping[Any, Confusion]):
         names: The models.
     """
 
-    def __init__(self, matrices: Mapping[Any, Confusion], label: str) -> None:
+    def __init__(self, matrices: Mapping[Any, Confusion], label: str, rule: str = "") -> None:
         self._matrices, self.label = dict(matrices), label
-        self.names = next(iter(matrices.values())).names
+        first = next(iter(matrices.values()))
+        self.names, self._rule = first.names, rule or first.rule
 
     def __getitem__(self, label: Any) -> Confusion:
         return self._matrices[label]
@@ -62,7 +63,7 @@ class DesignComparison(Printable, Mapping[Any, Confusion]):
             for label, matrix in self.items()
         ]
         blocks: list[Block] = [
-            Heading(f"Model recovery by {self.label}: {next(iter(self.values())).rule}"),
+            Heading(f"Model recovery by {self.label}: {self._rule}"),
             Table([self.label, *(f"data from {name}" for name in self.names), "overall"], rows),
         ]
         if failed := max(matrix.failed.max() for matrix in self.values()):
@@ -70,6 +71,12 @@ class DesignComparison(Printable, Mapping[Any, Confusion]):
                 f"A fit failed in up to {failed:.2%} of the replicates, counted as misses."
             )
         return blocks
+
+
+class TargetNotReached(ValueError):
+    """No n that was allowed recovers every model often enough. `.curve` holds those tried."""
+
+    curve: DesignComparison
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,6 +22,7 @@ from pbcm_jax.analysis.display.report import report
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.landscape import Landscape
 from pbcm_jax.analysis.parameter_recovery import ParameterRecovery
+from pbcm_jax.analysis.populations.recovery import Groups, GroupSize
 from pbcm_jax.analysis.records import storage
 from pbcm_jax.analysis.records.external import external_record
 from pbcm_jax.analysis.records.record import Params, Record
@@ -182,6 +183,46 @@ class Result(Printable):
             TooManyFailures: If failed fits could move a rate by more than max(2 se, 0.01).
         """
         return rules.confusion(self.record, rule, lambda: self._sorted)
+
+    def group_recovery(
+        self,
+        participants: int | Sequence[int],
+        *,
+        shares: Any = None,
+        rule: rules.Rule = "bic",
+        method: str = "random effects",
+    ) -> Any:
+        """How often a group names the model that is most frequent in its population.
+
+        Groups are drawn from the replicates of an uninformed run, with no new fits. Replicates with
+        a failed fit are left out, and over 1% of them are refused.
+
+        Args:
+            participants: The group's size, for a confusion matrix. Or a list of sizes, for a
+                mapping to their matrices, which `plot.power` draws.
+            shares: The population's mixture, as a share for each model, in a list or by name. In
+                each row, that row's model swaps shares with the most frequent. One number is the
+                row's share, and the others split the rest. By default everyone follows one model.
+            rule: Each participant's evidence: "bic", "aic", "nominal", or penalties in nats.
+            method: "random effects" names the model of the highest estimated frequency, and "sum"
+                that of the best summed evidence.
+        """
+        return Groups(self.record, shares, rule, method).recovery(participants)
+
+    def group_size(
+        self,
+        target: float,
+        *,
+        shares: Any = None,
+        rule: rules.Rule = "bic",
+        method: str = "random effects",
+    ) -> GroupSize:
+        """The fewest participants at which `group_recovery` reaches `target` for every model.
+
+        Raises:
+            TargetNotReached: If no group of up to half of m does.
+        """
+        return Groups(self.record, shares, rule, method).size_for(target)
 
     def verdict(self, alpha: float = 0.05) -> Verdict:
         """Which of two models could have produced the observed difference in fit.

@@ -7,12 +7,14 @@ from pbcm_jax.plot.matrices import confusion
 from pbcm_jax.plot.overviews import group, pairs, participants
 from pbcm_jax.plot.parameters import mimicry, recovery, trade_offs
 from pbcm_jax.plot.planning import power
+from pbcm_jax.plot.populations import frequencies
 from pbcm_jax.plot.response_times import quantiles
 
 __all__ = [
     "confusion",
     "differences",
     "fits",
+    "frequencies",
     "group",
     "landscape",
     "mimicry",

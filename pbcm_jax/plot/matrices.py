@@ -1,10 +1,12 @@
 """Matrices drawn as annotated heat maps."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbcm_jax.analysis.decisions.confusion import Confusion
 from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.plot import style
@@ -14,18 +16,23 @@ if TYPE_CHECKING:
 
 
 def confusion(
-    result: Result, rule: Rule = "nominal", *, inverse: bool = False, ax: "Axes | None" = None
+    result: Result | Confusion,
+    rule: Rule = "nominal",
+    *,
+    inverse: bool = False,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The K x K confusion matrix, with the error of each rate.
 
     Args:
-        result: A result of any number of models.
+        result: A result of any number of models, or a matrix such as `group_recovery` gives.
         rule: As in `Result.confusion`.
         inverse: Show P(generating | chosen), whose columns sum to 1.
         ax: Where to draw.
     """
-    style.require_result(result)
-    matrix = result.confusion(rule)
+    if not isinstance(result, Confusion):
+        style.require_result(result)
+    matrix = result if isinstance(result, Confusion) else result.confusion(rule)
     rates = matrix.inverse() if inverse else matrix
     side = 2.4 + 0.65 * len(result.names)
     ax = style.one_axes(ax, (side + 0.6, side))
@@ -35,7 +42,7 @@ def confusion(
     ax.set_yticks(range(len(failed)), map(style.plain, labels))
     ax.set(xlabel="Chosen model", ylabel="Generating model")
     shown = "P(generating | chosen)" if inverse else "P(chosen | generating)"
-    ax.set_title(f"{shown}\n{matrix.rule}", fontsize="medium")
+    ax.set_title(f"{shown}\n{textwrap.fill(matrix.rule, 45)}", fontsize="medium")
     return ax
 
 

@@ -24,14 +24,15 @@ def power(
     Labels that are numbers give curves with bands, and other labels give points with bars.
 
     Args:
-        result: From `compare_designs`, `sample_size` or `optimize_design`.
+        result: From `compare_designs`, `sample_size`, `optimize_design`, a result's `group_size`,
+            or its `group_recovery` of several sizes.
         target: A recovery to mark. A sample size brings its own.
     """
     comparison = getattr(result, "curve", getattr(result, "comparison", result))
     if not isinstance(comparison, DesignComparison):
         raise TypeError(
-            "result must come from compare_designs, sample_size or optimize_design, not be a "
-            f"{type(result).__name__}."
+            "result must come from compare_designs, sample_size, optimize_design, group_size or "
+            f"group_recovery of a list of sizes, not be a {type(result).__name__}."
         )
     target = getattr(result, "target", None) if target is None else target
     if target is not None and not (isinstance(target, Real) and 0 < float(target) < 1):

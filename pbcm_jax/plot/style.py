@@ -23,6 +23,17 @@ def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
+def colours(count: int) -> list[Any]:
+    """For areas, which have no line style to tell a repeated colour by."""
+    from matplotlib import colormaps
+
+    return (
+        [*_COLOURS[:count]]
+        if count <= len(_COLOURS)
+        else [colormaps["tab20"](i % 20) for i in range(count)]
+    )
+
+
 def line(index: int) -> Any:
     return _LINES[index % len(_LINES)]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.records.record import Params, Record
-from pbcm_jax.outcome import Flag
+from pbcm_jax.outcome import Flag, element_label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,8 +19,7 @@ def scalar_columns(params: Params, leading: int = 1) -> dict[str, np.ndarray]:
     for name, given in params.items():
         values = np.asarray(given)
         for index in np.ndindex(values.shape[leading:]):
-            label = f"{name}[{','.join(map(str, index))}]" if index else name
-            columns[label] = values[(..., *index)]
+            columns[element_label(name, index)] = values[(..., *index)]
     return columns
 
 

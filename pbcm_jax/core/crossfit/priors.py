@@ -23,6 +23,7 @@ from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.recorded import for_sampling
 from pbcm_jax.core.model.spaces import Interval, Space
 from pbcm_jax.core.tree import Node
+from pbcm_jax.outcome import Status, element_label, name_of
 
 MOST_REJECTIONS = 10_000
 _APART = 2**30  # Keys folded with this are far from any that a prior function splits off.
@@ -60,6 +61,8 @@ class Prior(Node):
                 f"{label} must be 'uniform', 'jeffreys', a function of a key, or a dict of fixed "
                 f"values, spaces or stacked draws, not {prior!r}."
             )
+        if {"participant", "model", "status"} <= set(getattr(prior, "columns", ())):
+            prior = _estimates(prior, model)
         model.require_known(prior, label)
         for name, space in model.params.items():
             entry = prior[name] if name in prior else space  # noqa: SIM401 (tables have no get)
@@ -138,6 +141,22 @@ class Prior(Node):
 PriorLike = Prior | str | Callable[[Array], Params] | Mapping[str, Any] | Sequence[Any]
 
 
+def _estimates(fits: Any, model: Model) -> Params:
+    """This model's converged fits in a table of `fit_group`'s, as stacked draws."""
+    rows = fits[(fits["model"] == model.name) & (fits["status"] == name_of(Status.CONVERGED))]
+    draws = {}
+    for name, space in model.params.items():
+        labels = [element_label(name, index) for index in np.ndindex(space.shape)]
+        if not len(rows) or not set(labels) <= set(rows.columns):
+            raise ValueError(
+                f"prior: the table has no converged estimates of {name!r} for model "
+                f"{model.name!r}. Give that model to fit_group, or a list with a prior for each "
+                "model."
+            )
+        draws[name] = rows[labels].to_numpy(float).reshape(-1, *space.shape)
+    return draws
+
+
 def _uniform_on(space: Space) -> str:
     if isinstance(space, Interval) and np.ndim(space.lower) == np.ndim(space.upper) == 0:
         return f"uniform({float(space.lower):g}, {float(space.upper):g})"
@@ -176,7 +195,7 @@ def sample_prior(key: Key, model: Model, design: PyTree, prior: PriorLike = "uni
     Args:
         prior: "uniform", "jeffreys", a function `key -> dict`, or a dict. Its entries are fixed
             values, spaces to draw from uniformly, or stacked draws, of which one row is taken.
-            Parameters that it leaves out are uniform.
+            Parameters that it leaves out are uniform. `fit_group`'s table gives stacked draws.
 
     If 10,000 draws in a row are infeasible, that is an error or, under `jit` or `vmap`, NaN.
     So is Jeffreys' prior where it does not exist. Its draws share a survey of the model's volume,

@@ -24,6 +24,7 @@ from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
 from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.fitting.starts import Guess, Library, features
+from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.rows import (
     PARTS,
@@ -242,6 +243,11 @@ def fitted(fits: Fits, x: np.ndarray, baseline: np.ndarray) -> Fitted:
     """The baseline is added in float64, where it costs a difference of GOFs no digits."""
     gof = np.where(np.isfinite(fits.gof), fits.gof + baseline.astype(float), fits.gof)
     return Fitted(gof, fits.status, fits.flags, fits.params, x, baseline)
+
+
+def shared_trials(fitters: Sequence[Fitter]) -> float:
+    """BIC's N, for all models of one data set. An external model knows only the count of values."""
+    return min(fitters, key=lambda fitter: bool(code_of(fitter.model))).n_trials
 
 
 def share_sparsity(fitters: Sequence[Fitter]) -> None:

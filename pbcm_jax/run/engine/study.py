@@ -28,7 +28,7 @@ from pbcm_jax.run.engine.audit import (
     is_audited,
     needs_more_effort,
 )
-from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
+from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted, shared_trials
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
 from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of, with_mean
@@ -70,7 +70,7 @@ class Study:
         # The lists are the fitters' own, so that the settings of a record that is filling keep up.
         self.errors = {fitter.model.name: fitter.errors for fitter in external}
         self.design = (external or fitters)[0].design  # With its integers as they were given.
-        self.n_trials = next((f for f in fitters if f not in external), fitters[0]).n_trials
+        self.n_trials = shared_trials(fitters)
         self.thrift = min(max(fitter.thrift for fitter in fitters), MOST_THRIFT)
         self.resolution = max(fitter.resolution for fitter in fitters)
         self.observation: Observation | None = None

@@ -16,7 +16,12 @@ import numpy as np
 from pbcm_jax.analysis.decisions.confusion import Confusion
 from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.failures import TooManyFailures
-from pbcm_jax.analysis.planning import DesignComparison, SampleSize, worst_recovery
+from pbcm_jax.analysis.planning import (
+    DesignComparison,
+    SampleSize,
+    TargetNotReached,
+    worst_recovery,
+)
 from pbcm_jax.core.arrays import PyTree, is_whole
 from pbcm_jax.core.crossfit.priors import PriorLike
 from pbcm_jax.core.fitting.problem import Gof
@@ -34,12 +39,6 @@ _GLANCE = 400  # Replicates that suffice to see that an n is far too small.
 _CONFIRMATIONS = 6
 _TOOTH, _MOST_TEETH = 6, 60  # Clear shortfalls in a row that end a scan down n, and its limit.
 _NORMAL = NormalDist()
-
-
-class TargetNotReached(ValueError):
-    """No n that was allowed recovers every model often enough. `.curve` holds those tried."""
-
-    curve: DesignComparison
 
 
 @on_its_devices

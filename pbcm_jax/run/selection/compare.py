@@ -14,6 +14,7 @@ from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.emulation.learning import learn_for_data
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
+from pbcm_jax.run.engine.fitter import shared_trials
 from pbcm_jax.run.engine.from_priors import one_per_model
 from pbcm_jax.run.engine.observed import checked_data, observed_fit
 from pbcm_jax.run.engine.progress import Progress
@@ -90,4 +91,6 @@ def compare(
                 described[model.name] = str(Prior(own, model))
     n_params = {model.name: model.n_params for model in models}
     refusals = list(dict.fromkeys(refusals))
-    return Comparison(fits, n_params, fitters[0].n_trials, penalties, evidence, described, refusals)
+    return Comparison(
+        fits, n_params, shared_trials(fitters), penalties, evidence, described, refusals
+    )

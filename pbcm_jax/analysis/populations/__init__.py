@@ -1,0 +1,1 @@
+"""Which models the members of a population follow, and whether a group could tell."""
