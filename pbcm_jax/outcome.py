@@ -31,6 +31,11 @@ _MEANINGS = (
         "the gradient is no guide to this fit, as when the loss jumps with counted or rounded "
         "values or with rounding error; make it smooth, or give the model a fitter",
     ),
+    (
+        "too rare",
+        "the data hold an outcome that the simulator gives too seldom for its probability to be "
+        "learnt; give the model a lapse rate, or pool rare outcomes",
+    ),
 )
 
 
@@ -40,6 +45,7 @@ class Status:
     # Saved results hold these numbers.
     CONVERGED, STEP_LIMIT, STALLED, PRECISION, INFEASIBLE, INVALID_DATA, NOT_REPORTED = range(7)
     ROUNDING, IMPOSSIBLE, ROUGH = range(7, 10)
+    TOO_RARE = 10  # Never saved: a run's replicates have `Flag.RARE` instead.
 
     def __init__(self, code: Any) -> None:
         self.code = code
@@ -78,6 +84,7 @@ class Flag:
     AUDITED = 8  # In the subsample that was refitted with far more effort.
     MISSED = 16  # That refit found a better optimum, which replaced the first.
     SOURCE_FAILED = 32  # The simulation, or the fit behind it, failed; the status is its own.
+    RARE = 64  # An observed outcome is too rare to learn, so the GOF may be far too low.
 
 
 def name_of(code: int) -> str:

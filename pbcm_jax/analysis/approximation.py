@@ -9,9 +9,11 @@ import numpy as np
 from pbcm_jax.analysis.estimate import proportion
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.records.record import Record
+from pbcm_jax.outcome import Flag
 
 REAL_DATA = ""  # As a source of data sets. No model can have this name.
 _ALPHA = 0.05
+_NEAR = 3  # A fit that may be far too low matters if it is so near to winning.
 
 # By fitted model: "trials" that were simulated, and the GOF's "errors" by source of data.
 Approximations = Mapping[str, Mapping[str, Any]]
@@ -78,6 +80,12 @@ def doubts(record: Record) -> list[str]:
     gofs = list(np.where(failed_fits(record), np.nan, record.gof))
     counts = record.n_params if record.settings.get("gof") == "nll" else None
     shares, harmless = sway(names, gofs, found, counts, record.n_trials, m)
+    rare = (record.flags & Flag.RARE > 0) & ~failed_fits(record)
+    shares += np.any(
+        rare
+        & (record.gof <= np.fmin.reduce(record.gof, axis=2, keepdims=True) + _NEAR * bool(counts)),
+        axis=2,
+    ).mean(axis=1)
     worst = np.where(shares > harmless, shares, 0).max(axis=0)
     things = [f"the recovery of {n} by {s:.2g}" for n, s in zip(names, worst, strict=True) if s]
     if record.observation is not None:

@@ -42,6 +42,8 @@ class Audit(Printable):
         approximation: For each `Simulated` model, the root mean square error of its GOF against
             fresh simulation at the fitted parameters: by generating model, and under "" for the
             real data.
+        rare: How many of its fits were to an outcome too rare to learn, which those errors leave
+            out. Their GOFs may be far too low.
         doubts: What those errors could change, in words.
         unnormalised: Pairs of an external model and a rival, of which the second fits the first's
             own data far better than any normalised likelihood could.
@@ -64,6 +66,7 @@ class Audit(Printable):
     external: bool
     errors: dict[str, list[str]]
     approximation: dict[str, dict[str, float]]
+    rare: dict[str, int]
     doubts: list[str]
     unnormalised: list[tuple[str, str]]
 
@@ -131,6 +134,12 @@ class Audit(Printable):
                 "fresh simulation at the fitted parameters, the GOF is off by about "
                 f"{', '.join(parts)}."
             )
+        blocks += [
+            f"That leaves out {count:,} fits of {name} to outcomes that it gives less than once in "
+            "100,000 trials. Their GOFs may be far too low."
+            for name, count in self.rare.items()
+            if count
+        ]
         if self.doubts:
             return [*blocks, caution(self.doubts)]
         harmless = "That moves no recovery rate by over 0.01, or twice its error if that is more."
@@ -208,6 +217,9 @@ def audit(record: Record) -> Audit:
             name: {s: each["errors"][s] for s in (*names, REAL_DATA) if s in each["errors"]}
             for name, each in record.settings.get("approximation", {}).items()
             if name in names
+        },
+        rare={
+            n: int(np.count_nonzero(record.flags[..., f] & Flag.RARE)) for f, n in enumerate(names)
         },
         doubts=doubts(record),
         unnormalised=unnormalised(record),

@@ -57,14 +57,7 @@ def _parts(value: Any) -> list[Any]:
                 parts.append(cell.cell_contents)
         if is_library(value.__code__.co_filename):
             return parts
-        read = [value.__globals__.get(name) for name in _names(value.__code__)]
-        # Of a module, only what this code could name.
-        read += [
-            vars(m).get(n)
-            for m in read
-            if isinstance(m, types.ModuleType)
-            for n in _names(value.__code__)
-        ]
+        read = _named(_names(value.__code__), value.__globals__)
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *parts, *read]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_names, *value.co_consts]
@@ -96,6 +89,33 @@ def _parts(value: Any) -> list[Any]:
         return [value.to_numpy()]
     slots = [name for name in getattr(value, "__slots__", ()) if name != "__weakref__"]
     return [type(value), *(getattr(value, name, None) for name in ("__dict__", *slots))]
+
+
+def _named(names: list[str], scope: Mapping[str, Any]) -> list[Any]:
+    """What code with these names could reach: globals, its own imports, and modules' members."""
+    imported = (sys.modules.get(name) for name in names)
+    found = [*map(scope.get, names), *(module for module in imported if is_own(module))]
+    direct, opened = len(found), set()
+    for i, value in enumerate(found):  # It grows.
+        if (
+            isinstance(value, types.ModuleType)
+            and value not in opened
+            and (i < direct or is_own(value))
+        ):
+            opened.add(value)
+            found += map(vars(value).get, names)
+    return found
+
+
+def is_own(module: Any) -> bool:
+    """Whether it is a user's module or package, in Python."""
+    members = getattr(module, "__dict__", {})
+    path = members.get("__file__") or next(iter(members.get("__path__", ())), None)
+    return (
+        isinstance(path, str)
+        and not is_library(path)
+        and (path.endswith(".py") or Path(path).is_dir())
+    )
 
 
 def _is_installed(kind: type) -> bool:

@@ -102,7 +102,7 @@ def fit_cases(cases: Cases, workers: Workers, bar: Progress, chunk_size: int | N
             raise ValueError(problem)
         warnings.warn(problem, stacklevel=2)
     params = {name: np.array(fits.params[name]) for name in fitter.model.params}
-    return Fit(params, fits.gof, Status(fits.status))
+    return Fit(params, fits.gof, Status(fits.reported_status))
 
 
 def _fit_all(cases: Cases, workers: Workers, bar: Progress, chunk_size: int | None) -> Fitted:

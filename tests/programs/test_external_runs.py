@@ -1,5 +1,6 @@
 """Runs with external models, in joblib's workers."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -194,3 +195,52 @@ def test_a_dask_cluster():
     ):
         result = run([in_numpy(power, fit=on_the_cluster), quick()[1]])
     np.testing.assert_array_equal(result.gof, run(quick()).gof)
+
+
+@pytest.mark.parametrize("call", ["lab.core.cost()", "lazily()"])
+def test_an_edit_to_a_package_is_seen_however_it_is_reached(call, tmp_path, monkeypatch):
+    (tmp_path / "lab").mkdir()
+    source, folder = tmp_path / "lab" / "core.py", tmp_path / "progress"
+    source.write_text("def cost(): return 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    notebook = {"__name__": "__main__"}
+    cell = f"""
+import lab.core
+def lazily():
+    from lab.core import cost
+    return cost()
+def fit(design, data):
+    return dict(a=1, b=1), {call}
+"""
+    exec(cell, notebook)
+    models = [in_numpy(curve, fit=notebook["fit"]) for curve in (power, exponential)]
+    assert np.all(run(models, checkpoint=folder).gof == 1)
+    source.write_text("def cost(): return 20")
+    importlib.reload(sys.modules["lab.core"])
+    assert np.all(run(models).gof == 20)
+    with pytest.raises(ValueError, match="differs in models"):
+        run(models, checkpoint=folder)
+    del sys.modules["lab"], sys.modules["lab.core"]
+
+
+def test_odd_simulations_cost_only_themselves():
+    def whole(rng, params, design):
+        return None if rng.random() < 0.1 else rng.poisson(3, 6 + (params["a"] > 0.99))
+
+    def continuous(rng, params, design):
+        return rng.normal(np.sqrt(params["a"] - [0, 0, 0, 0, 0, 0.7]))
+
+    def only_counts(design, data):
+        return {"a": 1, "b": 1}, 1 if data.dtype.kind == "i" else np.inf
+
+    models = [
+        pbcm.ExternalModel(whole, SPACE, fit=only_counts),
+        pbcm.ExternalModel(continuous, SPACE, fit=lambda design, data: ({"a": 1, "b": 1}, 2)),
+    ]
+    with joblib.parallel_config(n_jobs=1):
+        result = run(models, 200)
+        assert np.all(pbcm.resimulate(result, models[1]) ** 2 >= 0)
+    np.testing.assert_array_equal(result.failed[0, :, 0], result.generating["whole"]["a"] > 0.99)
+    assert "shape [7]" in result.audit.errors["whole"][0]
+    assert result.generating["continuous"]["a"].min() >= 0.7
+    assert result.audit.impossible["whole"] == 200

@@ -230,3 +230,12 @@ def test_accumulators_agree_with_a_plain_simulation(name):
         params = {"drift": 0.8, "boundary": 2, "start": 0.5, "collapse": 2}
     counts = pbcm.simulate(0, model, params | {"non_decision": 0.25}, {"n": n})
     assert stats.chi2_contingency([counts, bins.counts(choice, rt)]).pvalue > 1e-3
+
+
+@pytest.mark.slow
+def test_an_outcome_too_rare_to_learn_is_no_converged_fit():
+    model = pbcm.Model(probit, {"slope": Interval(1, 3), "middle": Interval(-1, 1)}, name="sharp")
+    design = {"x": np.array([-8, -1, 0, 0.5, 1]), "n": 40}
+    usual, lapse = ([[40 - k, k] for k in (first, 4, 20, 30, 36)] for first in (0, 1))
+    fits = pbcm.fit_many(model, design, [usual, lapse], **QUIET)
+    assert list(fits.status.code) == [pbcm.Status.CONVERGED, pbcm.Status.TOO_RARE]

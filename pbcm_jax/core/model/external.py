@@ -37,11 +37,12 @@ class Code:
         """One data set as arrays, or None if the parameters are infeasible."""
         data = self.simulate(rng, *self._seen(params, design))
         data = None if data is None else as_arrays(data, "What simulate gives")
-        return None if all(np.isnan(leaf).all() for leaf in jax.tree.leaves(data)) else data
+        return None if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(data)) else data
 
     def score(self, params: Params, design: PyTree, data: PyTree) -> float:
         assert self.log_prob
-        return float(np.sum(self.log_prob(*self._seen(params, design), _own(data))))
+        terms = self.log_prob(*self._seen(params, design), _own(data))
+        return np.nan if terms is None else float(np.sum(terms))
 
     def solve(self, design: PyTree, data: PyTree) -> Any:
         assert self.fit

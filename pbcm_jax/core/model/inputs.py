@@ -99,7 +99,8 @@ def outline(model: Model, design: PyTree) -> Outline:
 
 
 def shapes_of(data: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), data)
+    """Of an external model's data, as floats, since one example may be whole by chance."""
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, np.float64), data)
 
 
 def require_likelihood(model: Model, design: PyTree) -> None:

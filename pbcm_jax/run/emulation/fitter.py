@@ -3,17 +3,27 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from pbcm_jax.core.arrays import PyTree
+from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.fitting.endpoint import Endpoint
+from pbcm_jax.core.fitting.plan import Policy
 from pbcm_jax.core.fitting.problem import Gof, Problem
+from pbcm_jax.core.fitting.search import Fits, Outcome
 from pbcm_jax.core.fitting.solvers.base import Solver
-from pbcm_jax.core.model.model import Model
+from pbcm_jax.core.fitting.stages import Rows
+from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.outcome import Flag
 from pbcm_jax.run.emulation.emulator import Emulator, Trial
 from pbcm_jax.run.engine.fitter import Fitter
 
 # In nats. Optima that are closer than this differ by far less than the emulator's error.
 _TOLERANCE, _RESOLUTION = 8e-5, 0.01
+_RARE = 1e-5  # No affordable simulation tells a lesser probability from 0.
 
 
 class EmulatedProblem(Problem):
@@ -54,16 +64,31 @@ class EmulatedFitter(Fitter):
         )
         return other
 
+    def search(self, policy: Policy, rows: Rows, best: Endpoint | None = None) -> Outcome:
+        outcome = super().search(policy, rows, best)
+        return outcome._replace(fits=_flagged(self.problem, outcome.fits, rows.data))
+
     def update(self) -> None:
         """Take the emulator's latest network. Its weights are traced, so this compiles nothing."""
         self._adopt(Problem(self.emulator.surrogate(), self.design, self.gof))
 
     @property
     def indifference(self) -> float:  # type: ignore[override]
-        errors = self.approximation.get("errors", {"": 1}).values()
-        return max(min(errors) / 4, _RESOLUTION) if self.gof == "nll" else 0
+        error = min(self.approximation.get("errors", {}).values(), default=1)
+        return max(error / 4, _RESOLUTION) if self.gof == "nll" else 0
 
     @property
     def n(self) -> np.ndarray:
         assert self.blank
         return np.asarray(self.blank.n)
+
+
+@compiled
+def _flagged(problem: Problem, fits: Fits, data: Array) -> Fits:
+    def is_rare(params: Params, counts: Array) -> Array:
+        return jnp.any(
+            (counts > 0) & (problem.model.distribution(params, problem.design).p < _RARE)
+        )
+
+    rare = jax.vmap(is_rare)(fits.params, data)
+    return fits._replace(flags=jnp.where(rare, fits.flags | Flag.RARE, fits.flags))

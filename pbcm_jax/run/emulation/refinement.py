@@ -17,6 +17,7 @@ from pbcm_jax.core.fitting.starts import Library
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import pieces, rows_of, stacked
+from pbcm_jax.outcome import Flag
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.emulation.network import Network
 from pbcm_jax.run.engine.devices import Workers
@@ -27,6 +28,7 @@ NEGLIGIBLE, TOLERABLE = 0.04, 0.25  # Errors in nats, as root mean squares.
 _POINTS, _FIRST_TRIALS = 4096, 2**17  # Of a round of simulation.
 _ZOOM, _MOST_ZOOMS = 4, 8  # While the fits' spread shrinks so much, they have yet to be located.
 _LEAST_GROWTH, _MOST_GROWTH = 2, 4  # Of the trials, from one check to the next.
+_PROGRESS, _PATIENCE = 0.8, 7  # An error that falls less, with so many times the trials, is stuck.
 # In estimated seconds of one core, and then the least and most trials that those may come to.
 _USUAL_BUDGET, _WHOLE_BUDGET = (20, 2**22, 2**26), (400, 2**24, 2**29)
 _LEAST_FITS, _STARTS = 256, 8  # That show where to simulate.
@@ -74,6 +76,7 @@ class Refinement:
         )
         self.box = np.array([self.coordinates.lower, self.coordinates.upper], float)
         self.strictness = np.sqrt(trial.effort)
+        self.best = np.inf, 0  # The last error that was clearly lower, and the trials then.
         self.errors: Errors = {}
         self.nats: Errors = {}  # The same, or about what they would be under the likelihood.
 
@@ -94,11 +97,18 @@ class Refinement:
         self.locate()
         self._grow(max(min(self.usual // 2, 2**22), self.emulator.trials))
 
+    @property
+    def worst(self) -> float:
+        return max(self.nats.values(), default=0) * self.strictness
+
     def is_finished(self, matters: bool) -> bool:
         """Cheap simulation goes on to a negligible error, and dear only while that matters."""
-        exact = max(self.nats.values()) <= NEGLIGIBLE / self.strictness
-        return exact or _LEAST_GROWTH * self.emulator.trials > (
-            self.most if matters else self.usual
+        exact = self.worst <= NEGLIGIBLE
+        stuck = self.emulator.trials > _PATIENCE * self.strictness * self.best[1]
+        return (
+            exact
+            or stuck
+            or _LEAST_GROWTH * self.emulator.trials > (self.most if matters else self.usual)
         )
 
     def is_tolerable(self, source: str) -> bool:
@@ -106,7 +116,7 @@ class Refinement:
 
     def improve(self) -> None:
         """The squared error falls as one over the trials, if the network keeps up."""
-        spent, worst = self.emulator.trials, max(self.nats.values()) * self.strictness
+        spent, worst = self.emulator.trials, self.worst
         wanted = max(min((worst / NEGLIGIBLE) ** 2, self.usual / spent), (worst / TOLERABLE) ** 2)
         growth = min(np.clip(wanted, _LEAST_GROWTH, _MOST_GROWTH), self.most / spent)
         self._grow(int(spent * (growth - 1)))
@@ -118,6 +128,8 @@ class Refinement:
             self._fit()
             self._learn(self._near_fits(), (trials - checking) // 2, draft=draft)
         self._check(checking)
+        if self.worst < _PROGRESS * self.best[0]:
+            self.best = self.worst, self.emulator.trials
 
     def _learn(self, points: np.ndarray, trials: int, *, draft: bool = True) -> None:
         self._simulate(points, trials)
@@ -150,24 +162,25 @@ class Refinement:
                 fitter, np.concatenate([given, resamples]), self.workers, self.emulator.optima
             )
             optima.append(fits.x[np.isfinite(fits.gof)])
+            # No check can vouch for the others, and a run counts them.
+            sound &= (np.isfinite(fits.gof) & (fits.flags & Flag.RARE == 0))[: len(given)]
             owners = np.repeat(sorted(sources), [len(sources[name]) for name in sorted(sources)])
             for name in sources:
-                rows = np.flatnonzero(
-                    (owners == name) & sound & np.isfinite(fits.gof[: len(given)])
-                )
+                rows = np.flatnonzero((owners == name) & sound)
                 n = np.broadcast_to(fitter.n, (len(rows), *fitter.n.shape))
                 found.setdefault(name, []).append(
                     _Fits(given[rows], n, *rows_of((fits.x, fits.params), rows))
                 )
         self.emulator.optima = np.concatenate(optima)
+        if not len(self.emulator.optima):
+            name = self.fitter.model.name
+            raise ValueError(f"Model {name!r} has no finite GOF. Check the gof function.")
         return {name: stacked(found[name]) for name in sorted(found)}
 
     def _check(self, trials: int) -> None:
         """Against fresh trials at the fitted parameters of a few data sets from each source."""
         found = {name: fits for name, fits in self._fit().items() if len(fits.x)}
-        if not found:
-            name = self.fitter.model.name
-            raise ValueError(f"Model {name!r} has no finite GOF. Check the gof function.")
+        self.errors, self.nats = {}, {}
         sizes = {name: _CHECKED[len(fits.x) > _CHECKED[0]] for name, fits in found.items()}
         for name, fits in found.items():
             # Equal precision takes trials in proportion to the root of the data sets.

@@ -37,6 +37,7 @@ from pbcm_jax.core.rows import (
     stacked,
     upload,
 )
+from pbcm_jax.outcome import Flag, Status
 from pbcm_jax.run.engine.simulator import Simulator
 
 _NO_DESCENT = Effort(origin=Origin.GIVEN, wary=False)
@@ -49,6 +50,11 @@ class Fitted(NamedTuple):
     params: Params
     x: np.ndarray  # Their coordinates.
     baseline: np.ndarray  # The part of the GOF that no parameter changes.
+
+    @property
+    def reported_status(self) -> np.ndarray:
+        """For a `Fit`, which has no flags."""
+        return np.where(self.flags & Flag.RARE, Status.TOO_RARE, self.status)
 
 
 class Fitter:

@@ -71,7 +71,7 @@ def observed_fit(fitter: Fitter, batch: PyTree) -> Fit:
 def _as_fit(fitter: Fitter, fits: Fitted) -> Fit:
     found = rows_of(fits, 0)
     params = {name: found.params[name] for name in fitter.model.params}
-    fit = Fit(params, float(found.gof), Status(int(found.status)))
+    fit = Fit(params, float(found.gof), Status(int(found.reported_status)))
     if not is_answer(fit.status):
         # NaN in a design may be padding that the model ignores, so it is only a suspect.
         suspects = "".join(

@@ -10,11 +10,12 @@ import numpy as np
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.fitting.plan import Plan
 from pbcm_jax.core.rows import download, pieces, rows_of, stacked
+from pbcm_jax.outcome import Status
 from pbcm_jax.run.emulation.learning import learn_for_studies, learn_roughly
 from pbcm_jax.run.engine.devices import Workers
 from pbcm_jax.run.engine.fitter import Fitter, share_sparsity
 from pbcm_jax.run.engine.from_data import FromData
-from pbcm_jax.run.engine.observed import observe
+from pbcm_jax.run.engine.observed import observe, unfitted
 from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.study import Study
@@ -133,10 +134,11 @@ def _typical_gof(fitter: Fitter, data: PyTree, truth: np.ndarray) -> float:
     """Its size on a model's own data, without the baseline."""
     # A model's own program can only fit them, which takes longer.
     gof = fitter.score(*rows_of((data, truth), slice(None if fitter.searches else _FEW))).gof
+    if not np.isfinite(gof).any() and fitter.errors:
+        raise ValueError(unfitted(fitter, "its own data", Status(Status.NOT_REPORTED)))
     if not np.isfinite(gof).any():
-        problem = (
+        raise ValueError(
             f"Model {fitter.model.name!r} has no finite GOF for its own data at the parameters "
             "that generated them. Check its log_prob, or the gof function."
         )
-        raise ValueError(" ".join([problem, *fitter.errors]))
     return float(np.abs(gof[np.isfinite(gof)]).mean())

@@ -196,7 +196,7 @@ class _Search:
                 parents = best.x[row, None] if number % 4 else library
             point = origin[row].astype(float) if given else None
             start = Start(seed, int(number), point, parents.astype(float), bool(effort.steps > 1))
-            return self.box, rows_of(self.data, row), start
+            return self.box, self.jobs.typed(rows_of(self.data, row)), start
 
         rows, ends = np.array([row for row, _ in tasks]), self._unreached()
         for i, end in enumerate(self.jobs.map(descend, rows, [task(*each) for each in tasks])):
@@ -212,7 +212,9 @@ class _Search:
         params = {
             name: np.zeros((len(ends.loss), *s.shape), float_dtype()) for name, s in spaces.items()
         }
-        answers = self.jobs.map(_solve, rows, [(spaces, rows_of(self.data, row)) for row in rows])
+        answers = self.jobs.map(
+            _solve, rows, [(spaces, self.jobs.typed(rows_of(self.data, row))) for row in rows]
+        )
         for row, answer in zip(rows, answers, strict=True):
             self.failed[row] = isinstance(answer, Failure)
             if not self.failed[row]:
@@ -224,7 +226,7 @@ class _Search:
             off = ~np.isclose(nearest[name], values, _ROUNDING, _ROUNDING).reshape(len(x), -1).all(
                 axis=1
             )
-            if (stray := off & self.wanted).any():
+            if (stray := off & self.wanted & (ends.loss < np.inf)).any():
                 self.jobs.note([f"fit gave {name} = {values[stray][0]}, outside {spaces[name]}"])
                 self.failed |= stray
         return ends._replace(x=x, status=np.full_like(ends.status, Status.CONVERGED))
@@ -235,6 +237,8 @@ def _solve(code: Code, design: PyTree, spaces: Mapping[str, Space], data: PyTree
     if not (isinstance(answer, tuple | list) and len(answer) == 2 and hasattr(answer[0], "keys")):
         raise TypeError(f"fit must give (a dict of parameters, a GOF), not {answer!r}")
     params, gof = {}, float(answer[1])
+    if gof == np.inf:  # The data are impossible.
+        return dict.fromkeys(spaces, np.nan), gof
     for name, space in spaces.items():
         fixed = {} if space.n_free else {name: getattr(space, "lower", 1)}
         if name not in (given := fixed | dict(answer[0])):

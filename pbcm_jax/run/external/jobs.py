@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 import pickle
 import sys
 import traceback
@@ -14,7 +15,8 @@ import numpy as np
 
 from pbcm_jax.analysis.records.record import MOST_ERRORS
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.callbacks import is_library
+from pbcm_jax.core.callbacks import contents, is_library, is_own
+from pbcm_jax.core.closure import digest
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.external import Code
 from pbcm_jax.core.model.model import Model, Params
@@ -47,9 +49,9 @@ class _Parcel(NamedTuple):
         if not jax.tree.all(jax.tree.map(same, again, self.data)):
             raise ValueError(
                 f"Model {self.name!r} simulates other data when it is given the same rng again. "
-                "Draw every random number from rng, or seed the other generator from it, as in "
-                "np.random.seed(rng.integers(2**32)). If it does, the workers have imported "
-                "another version of its module: restart Python."
+                "Draw every random number from rng. Where workers are processes, as by default, "
+                "and not threads, np.random.seed(rng.integers(2**32)) will also do. If it does so, "
+                "the workers have imported another version of its module: restart Python."
             )
         return self.code
 
@@ -84,6 +86,16 @@ class Jobs:
         other = copy.copy(self)
         other.design, other.errors = design, []
         return other
+
+    def typed(self, data: PyTree) -> PyTree:
+        """Data travel as floats. They arrive as the example's integers, if they are such."""
+
+        def restored(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                own = values.astype(like.dtype)
+            return own if np.array_equal(own, values) else values
+
+        return jax.tree.map(restored, data, self.example)
 
     def note(self, messages: Sequence[str]) -> None:
         self.errors[:] = list(dict.fromkeys([*self.errors, *messages]))[:MOST_ERRORS]
@@ -134,47 +146,63 @@ class Jobs:
         return answers
 
 
-def _packed(parcel: _Parcel) -> bytes:
+class _Shipment(NamedTuple):
+    """What a worker opens once, and again after any edit."""
+
+    parcel: bytes
+    modules: tuple[
+        str, ...
+    ]  # The user's own, of which a worker may have imported an older version.
+    paths: tuple[str, ...]
+    version: str
+    sender: int
+
+
+def _packed(parcel: _Parcel) -> _Shipment:
     """With the user's own modules as they are now, which a worker's import need not give."""
     import cloudpickle
 
-    files = (
-        (module, getattr(module, "__dict__", {}).get("__file__"))
-        for module in [*sys.modules.values()]
-    )
     own = {
-        module
-        for module, path in files
-        if isinstance(path, str) and path.endswith(".py") and not is_library(path)
-        if module.__name__ in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
+        name: module
+        for name, module in [*sys.modules.items()]
+        if is_own(module) and module.__name__ == name
     }
+    by_value = [own[name] for name in own.keys() - cloudpickle.list_registry_pickle_by_value()]
     try:
-        for module in own:
+        for module in by_value:
             cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(parcel)
+        sent = cloudpickle.dumps(parcel)
     except Exception:
-        pass  # They hold something like a handle to a C library, which each worker must import.
+        sent = b""  # They hold something like a handle to a C library, which a worker must import.
     finally:
-        for module in own:
+        for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(parcel)
+        sent = sent or cloudpickle.dumps(parcel)
     except Exception as error:
         raise TypeError(
             f"Model {parcel.name!r} cannot be sent to other processes: {error}. Define it in a "
             "module, or run it within `with joblib.parallel_config(n_jobs=1):`."
         ) from error
+    modules, version = tuple(sorted(own.keys() - {"__main__"})), digest(contents(parcel.code))
+    return _Shipment(sent, modules, tuple(sys.path), version, os.getpid())
 
 
 @functools.lru_cache(16)
-def _opened(parcel: bytes) -> Code:
-    return pickle.loads(parcel).checked()
+def _opened(shipment: _Shipment) -> Code:
+    if os.getpid() != shipment.sender:
+        sys.path += [
+            path for path in shipment.paths if path not in sys.path and not is_library(path)
+        ]
+        for name in shipment.modules:
+            sys.modules.pop(name, None)
+    return pickle.loads(shipment.parcel).checked()
 
 
 def _work(
-    fn: Callable[..., Any], parcel: Code | bytes, design: PyTree, tasks: Sequence[PyTree]
+    fn: Callable[..., Any], parcel: Code | _Shipment, design: PyTree, tasks: Sequence[PyTree]
 ) -> list[Any]:
-    code, answers = _opened(parcel) if isinstance(parcel, bytes) else parcel, []
+    code, answers = _opened(parcel) if isinstance(parcel, _Shipment) else parcel, []
     for task in tasks:
         try:
             with np.errstate(all="ignore"):

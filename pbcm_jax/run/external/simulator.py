@@ -50,7 +50,10 @@ class ExternalSimulator(Simulator):
                 fresh = self._generate(again, replicates, None)[1:3]
                 for old, new in zip(*map(jax.tree.leaves, ((x, values), fresh)), strict=True):
                     old[waiting] = np.asarray(new)[waiting]
-            tasks = [([*root, int(numbers[row])], rows_of(values, row)) for row in waiting]
+            tasks = [
+                ([*root, int(numbers[row])], rows_of(values, row), self.jobs.shapes)
+                for row in waiting
+            ]
             found |= zip(waiting, self.jobs.map(_sample, waiting, tasks), strict=True)
             waiting = waiting[[found[row] is None for row in waiting]]
             if params is not None or not waiting.size:
@@ -64,14 +67,20 @@ class ExternalSimulator(Simulator):
         self.jobs.note(["simulate gave None or NaN at fitted parameters"] * bool(waiting.size))
         failed = np.array([each is None or isinstance(each, Failure) for each in found.values()])
         data = [
-            self.jobs.example
-            if lost
-            else inputs.as_data(each, self.model, self.jobs.shapes, "A simulated data set")
+            self.jobs.example if lost else each
             for each, lost in zip(found.values(), failed, strict=True)
         ]
-        block = padded(jax.tree.map(lambda *leaves: np.stack(leaves), *data), self.block)
+        block = padded(
+            jax.tree.map(lambda *leaves: np.stack(leaves, dtype=float), *data), self.block
+        )
         return Drawn(block, x, values, rejected, failed)
 
 
-def _sample(code: Code, design: PyTree, seed: list[int], params: Params) -> PyTree:
-    return code.sample(np.random.default_rng(seed), params, design)
+def _sample(code: Code, design: PyTree, seed: list[int], params: Params, shapes: PyTree) -> PyTree:
+    data = code.sample(np.random.default_rng(seed), params, design)
+    if data is None:  # If that is down to the seed, no other parameters would help.
+        data = code.sample(np.random.default_rng([*seed, int(digest(params), 16)]), params, design)
+    if data is not None and inputs.shapes_of(data) != shapes:
+        given, usual = (jax.tree.map(lambda a: list(a.shape), each) for each in (data, shapes))
+        raise ValueError(f"simulate gave data of shape {given}, and otherwise gives {usual}")
+    return data
