@@ -7,6 +7,7 @@ nats above the best that any method here found for its data set.
 import argparse
 import gc
 import inspect
+import itertools
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import diffusion_hddm
 import lca_scipy
 import numpy as np
 import peers
+import roc_scipy
 from peers import timed
 
 NATS = 1e-3
@@ -323,11 +325,40 @@ def fit_group(scale):
     )
 
 
+def recognition(scale):
+    """A group's whole run. Each replicate takes 14 fits, which the peer would need too."""
+    import pbcm_jax as pbcm
+
+    models = [pbcm.models.unequal_variance(6), pbcm.models.dual_process(6)]
+    people, m = {i: ({"n": [70, 70]}, roc_scipy.person(i)) for i in range(33)}, int(1000 * scale)
+    pbcm.informed_group(0, models, dict(list(people.items())[:4]), m=20, progress=False)
+    found, seconds = timed(pbcm.informed_group, 1, models, people, m=m, progress=False)
+    rows, jobs = np.arange(m)[-8:], []
+    for result, model in itertools.product(found.values(), models):
+        jobs += itertools.product(pbcm.resimulate(result, model, rows), [False, True])
+    ours = np.ravel([np.where(r.failed, np.nan, r.gof)[:, rows] for r in found.values()])
+    tried = {
+        k: peers.on_all_cores(roc_scipy.fit, [(*job, k) for job in jobs]) for k in (1, 2, 4, 8)
+    }
+    best = np.fmin.reduce([ours, *(gofs for gofs, _ in tried.values())])
+    off = {k: np.sum(~(np.array(gofs) <= best + NATS)) for k, (gofs, _) in tried.items()}
+    starts = next((k for k in tried if off[k] <= np.sum(~(ours <= best + NATS))), 8)
+    speeds = 14 * m * len(people) / seconds, len(jobs) / tried[starts][1]
+    row = rates(
+        f"Two ROC models, 33 people, m = {m:,}", *speeds, ours, np.array(tried[starts][0]), best
+    )
+    failed = sum(result.failed.sum() for result in found.values())
+    singly = f"with one, {len(jobs) / tried[1][1]:.0f}/s and {off[1]} off"
+    yield row._replace(
+        accuracy=f"{row.accuracy} at {starts} starts ({singly}); {failed} failed in all"
+    )
+
+
 def main():
     import workloads
 
     parts = landscape, first_result, vmapped, learner, ex_gaussian, bandits, group
-    parts += wiener, full_diffusion, leaky_accumulator, in_numpy, fit_group
+    parts += wiener, full_diffusion, leaky_accumulator, in_numpy, fit_group, recognition
     parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts, help=f"some of {', '.join(parts)}")
@@ -336,7 +367,7 @@ def main():
     )
     options = parser.parse_args()
     print(workloads.describe_machine(peers.core_count()))
-    line = "{:42}{:>11}{:>15}{:>8}   {}".format
+    line = "{:42}{:>11}{:>19}{:>8}   {}".format
     print(line("", "pbcm_jax", "peer", "ratio", "accuracy: ours and the peer's"))
     for name in options.parts:
         for row in parts[name](options.scale):

@@ -216,7 +216,7 @@ def audit(record: Record) -> Audit:
         approximation={
             name: {s: each["errors"][s] for s in (*names, REAL_DATA) if s in each["errors"]}
             for name, each in record.settings.get("approximation", {}).items()
-            if name in names
+            if name in names and each["errors"]
         },
         rare={
             n: int(np.count_nonzero(record.flags[..., f] & Flag.RARE)) for f, n in enumerate(names)

@@ -45,7 +45,8 @@ def from_table(
             data `{"choice": ..., "rt": ...}`, which with `order` are a `Sequential`'s responses.
             Choices are coded from 0, and a trial without a response is -1.
         counts: One row per condition, with its successes out of `n`, or a list of columns with one
-            count per category.
+            count per category. Or a list of such lists, for several rows of counts side by side,
+            such as the ratings of old items and of new.
         values: One row per condition, with a measurement or a count that has no n.
         n: The column of the numbers of trials, or one number for all.
         order: The columns that number a participant's rows, such as ["block", "trial"].
@@ -57,6 +58,7 @@ def from_table(
             skipped trial adds nothing to `design["n"]`, or is False in `design["mask"]`.
     """
     n = np.asarray(n).item() if getattr(n, "shape", None) == () else n
+    counts, blocks = _flattened(counts, n)
     _check_layout(response, rt, counts, values, n, order, feedback, missing)
     columns = Columns(table, labels)
     named = conditions if isinstance(conditions, Mapping) else {c: c for c in _listed(conditions)}
@@ -104,6 +106,15 @@ def from_table(
         pairs = {who: _summed(design, *tallies, rows) for who, rows in people.items()}
     elif counted:
         design["n"], data = _checked_counts(columns, measured, data, n)
+        if blocks > 1:
+            data = data.reshape(len(data) * blocks, -1)
+            design = {key: column.repeat(blocks) for key, column in design.items()} | {
+                "n": data.sum(axis=1)
+            }
+            people = {
+                who: np.add.outer(rows * blocks, range(blocks)).ravel()
+                for who, rows in people.items()
+            }
         pairs = {who: (_picked(design, rows), data[rows]) for who, rows in people.items()}
     else:
         kept = {who: rows[present[rows]] for who, rows in people.items()}
@@ -115,6 +126,16 @@ def _listed(names: Any) -> list[Hashable]:
     if names is None:
         return []
     return [names] if isinstance(names, str | int) else list(names)
+
+
+def _flattened(counts: Any, n: Any) -> tuple[Names, int]:
+    """The columns of counts in one list, and how many rows of data each row of the table holds."""
+    blocks: list[Any] = _listed(counts)
+    if not any(np.ndim(block) and not isinstance(block, tuple) for block in blocks):
+        return counts, 1
+    if len({np.shape(block) for block in blocks}) > 1 or n is not None:
+        raise ValueError("counts may be lists of columns of one length, which then take no n.")
+    return [name for block in blocks for name in _listed(block)], len(blocks)
 
 
 def _check_layout(

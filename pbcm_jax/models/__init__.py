@@ -13,6 +13,13 @@ from pbcm_jax.models.categorization import gcm, gcm_gamma
 from pbcm_jax.models.coins import fair_coin, unfair_coin
 from pbcm_jax.models.integration import factorial_design, flmp, lim, weighted_average
 from pbcm_jax.models.normals import normal, unit_normal
+from pbcm_jax.models.recognition import (
+    dual_process,
+    equal_variance,
+    mixture_detection,
+    two_high_threshold,
+    unequal_variance,
+)
 from pbcm_jax.models.response_times import diffusion, lba, racing_diffusion
 from pbcm_jax.models.retention import (
     exponential,
@@ -22,12 +29,15 @@ from pbcm_jax.models.retention import (
     sum_of_exponentials,
 )
 from pbcm_jax.models.speed_accuracy import sat_diffusion, sat_exponential
+from pbcm_jax.models.trees.tree import tree, tree_data
 
 __all__ = [
     "bandit_design",
     "choice_kernel",
     "collapsing_diffusion",
     "diffusion",
+    "dual_process",
+    "equal_variance",
     "exponential",
     "factorial_design",
     "fair_coin",
@@ -38,6 +48,7 @@ __all__ = [
     "lba",
     "leaky_accumulator",
     "lim",
+    "mixture_detection",
     "normal",
     "power",
     "power_exponent",
@@ -48,6 +59,10 @@ __all__ = [
     "sat_diffusion",
     "sat_exponential",
     "sum_of_exponentials",
+    "tree",
+    "tree_data",
+    "two_high_threshold",
+    "unequal_variance",
     "unfair_coin",
     "unit_normal",
     "weighted_average",

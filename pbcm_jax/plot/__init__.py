@@ -8,6 +8,7 @@ from pbcm_jax.plot.overviews import group, pairs, participants
 from pbcm_jax.plot.parameters import mimicry, recovery, trade_offs
 from pbcm_jax.plot.planning import power
 from pbcm_jax.plot.populations import frequencies
+from pbcm_jax.plot.ratings import roc
 from pbcm_jax.plot.response_times import quantiles
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "power",
     "quantiles",
     "recovery",
+    "roc",
     "trade_offs",
 ]

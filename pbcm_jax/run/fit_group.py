@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from pbcm_jax.analysis.display.frames import scalar_columns
@@ -10,7 +11,7 @@ from pbcm_jax.analysis.populations import random_effects as populations
 from pbcm_jax.analysis.populations.evidence import as_log_evidence
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.closure import digest
-from pbcm_jax.core.fitting.problem import Gof
+from pbcm_jax.core.fitting.problem import Gof, WithDesigns
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.keys import Key, Stream
 from pbcm_jax.core.model import inputs
@@ -20,7 +21,7 @@ from pbcm_jax.outcome import is_answer, name_of
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitter, shared_trials
 from pbcm_jax.run.engine.progress import Progress
-from pbcm_jax.run.fit_many import fit_cases
+from pbcm_jax.run.fit_many import Cases, fit_cases
 from pbcm_jax.run.group import fitters_by_person
 
 if TYPE_CHECKING:
@@ -59,19 +60,12 @@ def fit_group(
             )
     workers = Workers(devices, models)
     people = fitters_by_person(models, participants, gof, solver, workers)
-    alike: dict[str, list[int]] = {}  # Those with the same design are fitted together.
-    for number, (fitters, _) in enumerate(people):
-        alike.setdefault(digest([fitter.design for fitter in fitters]), []).append(number)
-    places = np.argsort(np.concatenate(list(alike.values())))
     names = pd.Series(list(participants))
     prices = np.log([max(shared_trials(fitters), 1) for fitters, _ in people])
 
     def table_of(column: int) -> "pd.DataFrame":
-        fitters: list[Fitter] = [own[column] for own, _ in people]
-        cases = [
-            (fitters[some[0]], stacked([people[i][1] for i in some])) for some in alike.values()
-        ]
-        fit, model = fit_cases(cases, workers, bar), models[column]
+        cases, order = _cases([(fitters[column], batch) for fitters, batch in people])
+        fit, model, places = fit_cases(cases, workers, bar), models[column], np.argsort(order)
         params, value, codes = rows_of((fit.params, fit.gof, fit.status.code), places)
         deviance = np.where(is_answer(codes) & (gof == "nll"), 2 * value, np.nan)
         criteria = (deviance + model.n_params * price for price in (2, prices))
@@ -83,6 +77,27 @@ def fit_group(
         # Hosts exchange their results, and so must take the models in one order.
         tables = list((workers.map if workers.hosts == 1 else map)(table_of, range(len(models))))
     return pd.concat(tables).sort_index(kind="stable", ignore_index=True)
+
+
+def _cases(people: Cases) -> tuple[Cases, list[int]]:
+    """As few fitters as can serve everyone, with their data, and whose those are in turn."""
+    alike: dict[object, list[int]] = {}
+    for number, (fitter, _) in enumerate(people):
+        shared = fitter.layout if WithDesigns.suits(fitter.problem) else digest(fitter.design)
+        alike.setdefault(shared, []).append(number)
+    cases = []
+    for numbers in alike.values():
+        fitter, data = people[numbers[0]][0], stacked([people[i][1] for i in numbers])
+        leaves = jax.tree.leaves(stacked([rows_of(people[i][0].design, None) for i in numbers]))
+        places = [i for i, a in enumerate(leaves) if a.tobytes() != a[0].tobytes() * len(a)]
+        if places:
+            problem = WithDesigns(fitter.problem, places)
+            fitter = Fitter(
+                fitter.model, problem, fitter.gof, fitter.solver, fitter.block, fitter.backend
+            )
+            data = data, [leaves[i] for i in places]
+        cases.append((fitter, data))
+    return cases, [number for numbers in alike.values() for number in numbers]
 
 
 def random_effects(

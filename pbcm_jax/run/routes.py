@@ -1,6 +1,7 @@
 """Which kind of fitter each model takes: compiled, emulated or external."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.distributions.simulated import Simulated
@@ -11,7 +12,8 @@ from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.core.rows import block_size
-from pbcm_jax.run.emulation.fitter import EmulatedFitter, EmulatedProblem
+from pbcm_jax.run.emulation.emulator import Emulator, Trial
+from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.external.fitter import ExternalFitter, ExternalProblem
 from pbcm_jax.run.external.jobs import Jobs, worker_count
@@ -33,11 +35,13 @@ def fitters_for(
     external = len(compiled) < len(models)
     design = inputs.as_design(given, compiled) if external and compiled else given
 
-    def route(model: Model) -> tuple[type[Fitter], Problem]:
+    def route(model: Model) -> tuple[Callable[..., Fitter], Problem]:
         if code := code_of(model):
             return ExternalFitter, ExternalProblem(model, Jobs(model, code, given), gof)
         if inputs.outline(model, design).kind is Simulated:
-            return EmulatedFitter, EmulatedProblem(model, design, gof)
+            emulator = Emulator(Trial(model, design), design)
+            problem = Problem(emulator.surrogate(), design, gof)
+            return functools.partial(EmulatedFitter, emulator), problem
         return Fitter, Problem(model, design, gof)
 
     routes = list(map(route, models))

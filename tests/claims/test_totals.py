@@ -1,8 +1,6 @@
 """A group's total holds its level, or gives no verdict."""
 
 import calibration
-import jax
-import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -96,28 +94,12 @@ def test_a_quick_calibration_study():
 
 @pytest.mark.slow
 def test_a_model_that_fits_real_recognition_data_is_not_doubted(shared):
-    def rating_model(old):
-        def fn(p, design):
-            below = jnp.stack([old(p), jax.scipy.stats.norm.cdf(p["c"])])
-            return pbcm.Multinomial(design["n"], jnp.diff(below, prepend=0, append=1))
-
-        return fn
-
-    def unequal(p):
-        return jax.scipy.stats.norm.cdf(p["c"], p["mu"], p["sigma"])
-
-    def dual(p):
-        return (1 - p["r"]) * jax.scipy.stats.norm.cdf(p["c"], p["mu"])
-
-    common = {"c": pbcm.Ordered(-6, 8, 5), "mu": pbcm.Interval(0, 10)}
-    models = [
-        pbcm.Model(rating_model(unequal), common | {"sigma": pbcm.Interval(0.1, 10)}, name="UV"),
-        pbcm.Model(rating_model(dual), common | {"r": pbcm.Interval(0, 1)}, name="DP"),
-    ]
+    models = [pbcm.models.unequal_variance(6), pbcm.models.dual_process(6)]
     table = pd.read_csv(shared / "roc6_klauer_kellen2015" / "counts.csv")
     counts = table[table.exp == "Jang_2009"].iloc[:, 2:].to_numpy().reshape(-1, 2, 6)
     people = {i: ({"n": rows.sum(axis=1)}, rows) for i, rows in enumerate(counts)}
     total = pbcm.informed_group(0, models, people, m=200, progress=False).total
     seen, verdict = total.record.observation, total.verdict()
-    assert stats.chi2.sf(seen.deviance["UV"], seen.df["UV"]) == pytest.approx(0.18, abs=0.02)
-    assert "UV" not in verdict.rejected + verdict.misfits
+    name = "unequal variance"
+    assert stats.chi2.sf(seen.deviance[name], seen.df[name]) == pytest.approx(0.18, abs=0.02)
+    assert name not in verdict.rejected + verdict.misfits

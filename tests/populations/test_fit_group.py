@@ -45,6 +45,7 @@ def table():
     return pbcm.fit_group(MODELS, people_of(40), **QUIET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, 40])
 def test_each_row_is_that_participants_best_fit(count, table):
     people = people_of(count)
@@ -77,6 +78,7 @@ def test_each_row_is_that_participants_best_fit(count, table):
         assert second["rates[1]"] == pytest.approx(y[t > 3].mean() / n, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_table_is_evidence_and_a_prior_also_after_saving(table):
     saved = pd.read_csv(io.StringIO(table.to_csv(index=False)))
     wide = pd.DataFrame(-table["aic"].to_numpy().reshape(-1, 2) / 2, columns=["curve", "rates"])
@@ -100,6 +102,7 @@ def test_the_table_is_evidence_and_a_prior_also_after_saving(table):
         pbcm.uninformed(0, [MODELS[0], models.power()], design, prior=saved)
 
 
+@pytest.mark.slow
 def test_a_groups_report_has_random_effects_beside_the_sums():
     people = people_of(3)
     group = pbcm.informed_group(0, MODELS, people, m=30, uncertainty="none", **QUIET)
@@ -111,6 +114,7 @@ def test_a_groups_report_has_random_effects_beside_the_sums():
         group["lab", 100].group_recovery(3)
 
 
+@pytest.mark.slow
 def test_an_external_model_beside_a_compiled_one():
     def log_prob(p, design, y):
         return stats.binom.logpmf(y, design["n"], p["a"] * design["t"] ** -p["b"])
@@ -124,7 +128,7 @@ def test_an_external_model_beside_a_compiled_one():
     np.testing.assert_allclose(table["bic"][::2], table["bic"][1::2], atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_gershmans_bandits_from_the_file_to_a_groups_recovery(shared):
     table = pd.read_csv(shared / "bandit_gershman2018" / "exp1.csv").assign(sd1=10**0.5, sd2=0)
     people = pbcm.from_table(
@@ -146,3 +150,15 @@ def test_gershmans_bandits_from_the_file_to_a_groups_recovery(shared):
     for name, count in winners.items():  # The evidence of 200 trials is mostly clear.
         assert population.frequency[name].value == pytest.approx(count / len(people), abs=0.1)
     assert matrix.values.diagonal().min() >= plan.confusion("bic").values.diagonal().min()
+
+
+@pytest.mark.slow
+def test_trial_by_trial_designs_that_differ_share_a_search():
+    model, rng, people = models.rescorla_wagner(), np.random.default_rng(0), {}
+    for who in range(4):
+        design = models.bandit_design(60, rng.random(2)) | {"mask": rng.random(60) > 0.2 * who}
+        people[who] = design, pbcm.simulate(who, model, {"alpha": 0.3, "beta": 4}, design)
+    table = pbcm.fit_group([model], people, **QUIET)
+    for row, (design, data) in zip(table.itertuples(), people.values(), strict=True):
+        assert row.gof == pytest.approx(float(pbcm.fit(model, design, data).gof), abs=1e-6)
+        assert row.bic == pytest.approx(2 * row.gof + 2 * np.log(design["mask"].sum()))

@@ -90,3 +90,19 @@ def test_shares_by_name_and_several_sizes():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         result_of(0, 100).group_recovery(**{"participants": 5} | options)
+
+
+@pytest.mark.parametrize("size", [5, 20])
+def test_a_nested_pair_whose_evidence_is_lopsided(size):
+    def gains(rng, shifts):
+        """What an extra parameter gains, less its price under AIC."""
+        return rng.normal(shifts) ** 2 / 2 - 1
+
+    rng, r = np.random.default_rng(0), (np.arange(100) + 0.5) / 100
+    gain = gains(rng, np.repeat([[0], [4]], 200_000, axis=1))
+    result = pbcm.Result.from_gof(np.stack([0 * gain, -gain], -1), ["simple", "complex"])
+    rate = result.group_recovery(size, shares=0.75, rule="nominal")["simple", "simple"]
+    ratios = np.exp(gains(rng, 4 * (rng.random((20_000, size)) > 0.75)))
+    weights = np.prod(r + (1 - r) * ratios[..., None], axis=1)
+    exact = np.mean(weights @ r > weights.sum(axis=1) / 2)
+    assert abs(rate.value - exact) < 3 * np.hypot(rate.se, 0.0035)

@@ -100,7 +100,7 @@ def assert_as_if_everyone_were_known(n, k, prior):
     assert not found.omnibus_risk.caveat
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("n", "k", "prior"), [(10_000, 20, 1), (8, 20, 0.05)])
 def test_many_participants_and_many_models(n, k, prior):
     assert_as_if_everyone_were_known(n, k, prior)
@@ -158,6 +158,8 @@ def test_tables_of_estimates_and_the_figure():
         (TABLE.replace([-3, -1], -np.inf), "'x' are impossible under every model"),
         (TABLE.assign(Subject=[11, 12, 14]), "set_index"),
         (TABLE.assign(note="fine"), "holds 'fine'"),
+        ((TABLE + 0.5).assign(vp=[101, 104, 107]), "set_index"),
+        (-TABLE.add_prefix("BIC_"), "lower is better"),
         (TABLE[["<b>"]], "2 to 100 models"),
         (pd.concat([TABLE, TABLE]), "twice"),
     ],

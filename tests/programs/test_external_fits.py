@@ -36,7 +36,7 @@ def test_a_fit_does_not_depend_on_units_or_bounds(unit, top):
     assert fit.params["b"] * unit == pytest.approx(float(exact.params["b"]), rel=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_optimum_on_the_edge_of_the_feasible_set():
     design, space = {"t": [2, 3, 6, 9], "n": 20}, SPACE | {"a": Interval(0, 10)}
     datasets = [[20, 20, 9, 3], [20, 15, 2, 0], [20, 20, 20, 20], [0, 0, 0, 0]]

@@ -68,6 +68,7 @@ def test_the_readmes_comparison_gives_the_same_answers(second, tmp_path):
     assert "L-BFGS-B" in result.methods()
 
 
+@pytest.mark.slow
 def test_replicates_do_not_depend_on_workers_or_chunks():
     models = [in_numpy(power), in_numpy(exponential, fit=in_closed_form)]
     whole = run(models, 24, **ONE_START)

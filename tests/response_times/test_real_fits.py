@@ -56,6 +56,7 @@ def test_lba_fits(shared, trials, name, sd):
             )
 
 
+@pytest.mark.long
 def test_full_diffusion_fits(shared, trials):
     model, data = models.diffusion(full=True).vary("drift", "stimulus", 2), people(trials, "upper")
     for row in pd.read_csv(shared / "rt_speed_acc" / "fits_full_rtdists.csv").itertuples():

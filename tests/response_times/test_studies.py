@@ -60,7 +60,7 @@ def test_the_quantile_g2_needs_every_condition(data):
         pbcm.fit(DIFFUSION, DESIGN, data, gof=pbcm.QuantileG2())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_fit_by_the_quantile_g2(data):
     gof, solver = pbcm.QuantileG2("side", 2), pbcm.ProjectedNewton(starts=8)
     fit = pbcm.fit(DIFFUSION, DESIGN, data, gof=gof, solver=solver)

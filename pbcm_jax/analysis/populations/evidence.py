@@ -18,6 +18,7 @@ MOST_PARTICIPANTS, MOST_MODELS = 100_000, 100
 _LABELS = re.compile(
     r"(participant|subject|subj|sub|person|pp|id|index)[ _.]?(id|nr|no)?|unnamed.*"
 )
+_CRITERIA = re.compile(r"(?<![a-z])[ab]ic(?![a-z])", re.IGNORECASE)
 
 
 def as_log_evidence(given: Any, criterion: str | None = None) -> "pd.DataFrame":
@@ -36,14 +37,24 @@ def as_log_evidence(given: Any, criterion: str | None = None) -> "pd.DataFrame":
         raise ValueError(
             "evidence= picks a column of fit_group's table. Leave it out for log evidences."
         )
-    for name, column in table.items():
-        if _LABELS.fullmatch(str(name).strip().lower()) or list(column.map(_number).iloc[:4]) in (
-            [0, 1, 2, 3],
-            [1, 2, 3, 4],
+    numbers = table.map(_number)
+    # Log evidences are whole numbers only in made-up tables, and then all are.
+    whole = (numbers % 1 == 0).all() & (numbers > 0).any()
+    for name, is_whole in whole.items():
+        if (
+            _LABELS.fullmatch(str(name).strip().lower())
+            or is_whole
+            and (numbers % 1 > 0).any(axis=None)
+            and len(table) > 2
         ):
             raise ValueError(
-                f"Column {name!r} of log_evidence seems to name the participants, and not to be a "
-                f"model. Use table.set_index({name!r}), or rename the model."
+                f"Column {name!r} of log_evidence seems to describe the participants, and not to "
+                f"be a model. Use table.set_index({name!r}), or drop or rename it."
+            )
+        if _CRITERIA.search(str(name)) and (numbers[name] > 0).all(axis=None):
+            raise ValueError(
+                f"Column {name!r} of log_evidence seems to hold a criterion where lower is better. "
+                "Give minus half of a BIC or an AIC."
             )
     return _checked(table)
 
@@ -85,7 +96,9 @@ def _from_fits(fits: "pd.DataFrame", criterion: str) -> "pd.DataFrame":
             f"The fit of {row.model!r} to participant {row.participant!r} ended {row.status!r}, "
             "and so gives no evidence. Mend it, or leave that participant out."
         )
-    if fits[criterion].isna().all():
+    if fits[["participant", "model"]].isna().any(axis=None):
+        raise ValueError("The table has a row with no participant or no model. Fill it in.")
+    if criterion not in fits or fits[criterion].isna().all():
         raise ValueError(f"The table has no {criterion}, which needs fits by gof='nll'.")
     for row in fits[fits.duplicated(["participant", "model"])][:1].itertuples():
         raise ValueError(

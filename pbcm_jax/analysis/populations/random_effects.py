@@ -87,9 +87,9 @@ def random_effects(
 
     if not (isinstance(method, str) and method in ("exact", "variational")):
         raise ValueError(f"method must be 'exact' or 'variational', not {method!r}.")
-    if not (isinstance(prior_count, Real) and _LEAST_PRIOR_COUNT <= float(prior_count) < np.inf):
+    if not (isinstance(prior_count, Real) and _LEAST_PRIOR_COUNT <= float(prior_count) <= 1e6):
         raise ValueError(
-            f"prior_count must be one number of at least {_LEAST_PRIOR_COUNT}, such as SPM's 1 or "
+            f"prior_count must be one number from {_LEAST_PRIOR_COUNT} to 1e6, such as SPM's 1 or "
             f"VBA's 1 over the number of models, not {prior_count!r}."
         )
     values, names, prior = table.to_numpy(float), table.columns, float(prior_count)

@@ -26,7 +26,7 @@ _MOST_GROUPS, _LEAST_GROUPS, _MEMBERS = (
     2**19,
 )  # The last is over all of a row's groups.
 _MOST_MEMBERS = 2000
-_MOST_STEPS, _SETTLED = 200, 1e-4
+_CLOSE, _WIDENING, _DRAWS = 0.3, 0.7, 128  # A lead, in about its sds; and for the sampling.
 _METHODS = {"random effects": "random effects by {}", "sum": "the best sum by {} wins"}
 _RULES = {"nominal": "the fit alone", "aic": "AIC", "bic": "BIC"}
 
@@ -39,7 +39,7 @@ class GroupSize(SampleSize):
         name, rate = worst_recovery(self.confirmation)
         text = (
             f"{int(self):,} ± {self.se:,.0f} participants recover every model with probability "
-            f"{self.target:g} ({self.confirmation.rule}).\nThe hardest is {name}, at {rate}."
+            f"{self.target:g}.\nThe hardest is {name}, at {rate}."
         )
         return f"{text}\n{self.caveat}" if self.caveat else text
 
@@ -200,20 +200,26 @@ def _mixtures(shares: Any, names: tuple[str, ...]) -> np.ndarray:
 
 
 def _frequencies(likelihoods: np.ndarray) -> np.ndarray:
-    """For (members, groups, models): the posterior's mode in log odds, under prior counts of 1.
+    """For (members, groups, models): the posterior means, under prior counts of 1.
 
-    Sampling so many exact posteriors would take minutes, and this nearly always has their leader.
+    Sampling so many posteriors would take minutes. So after each member a Dirichlet is matched to
+    the exact moments (Minka and Lafferty, 2002), which unlike the variational one keeps its width.
+    Where the lead is close, importance sampling then removes what bias that has.
     """
-    size, count, k = likelihoods.shape
-    own = np.ascontiguousarray(likelihoods.swapaxes(0, 1))
-    found, rows = np.full((count, k), 1 / k), np.arange(count)
-    for _ in range(_MOST_STEPS):
-        before = found[rows]
-        weights = 1 / (own @ before[..., None])
-        found[rows] = (1 + before * (weights.swapaxes(1, 2) @ own)[:, 0]) / (size + k)
-        moving = np.abs(found[rows] - before).max(axis=1) > _SETTLED
-        if not moving.any():
-            break
-        if moving.mean() < 0.5:
-            rows, own = rows[moving], own[moving]
-    return found
+    counts = np.ones_like(likelihoods[0].T, order="C")
+    for own in likelihoods.swapaxes(1, 2):
+        total, chances = counts.sum(axis=0), counts * own / np.sum(counts * own, axis=0)
+        means = (counts + chances) / (total + 1)
+        squares = (counts + 1) * (counts + 2 * chances) / ((total + 1) * (total + 2))
+        counts = means * np.sum(means - squares, axis=0) / np.sum(squares - means**2, axis=0)
+    means, counts, rng = means.T, np.maximum(_WIDENING * counts.T, 1), np.random.default_rng(0)
+    leads = np.diff(np.sort(means, axis=1)[:, -2:], axis=1)[:, 0]
+    close = np.flatnonzero(leads < _CLOSE / np.sqrt(counts.sum(axis=1)))
+    for rows in np.array_split(close, 1 + len(close) * len(likelihoods) // 2**12):
+        draws = rng.gamma(counts[rows, :, None], size=(len(rows), counts.shape[1], _DRAWS))
+        draws /= draws.sum(axis=1, keepdims=True)
+        logs = np.log(likelihoods[:, rows].swapaxes(0, 1) @ draws).sum(axis=1)
+        logs -= np.sum((counts[rows, :, None] - 1) * np.log(draws), axis=1)
+        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+        means[rows] = (draws @ weights[..., None])[..., 0] / weights.sum(axis=1, keepdims=True)
+    return means

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -33,7 +33,14 @@ class Problem(Node):
     """
 
     _leaves: ClassVar[tuple[str, ...]] = ("model", "design", "data", "_judge")
-    _static = ("gof", "kind", "sequential", "_smooth", "_shapes", "_layout")
+    _static: ClassVar[tuple[str, ...]] = (
+        "gof",
+        "kind",
+        "sequential",
+        "_smooth",
+        "_shapes",
+        "_layout",
+    )
 
     def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
         outline, blank = inputs.outline(model, design), inputs.blank_params(model)
@@ -131,6 +138,36 @@ class Problem(Node):
                 "reverse-mode ones, as most ODE solvers do. Use a solver with forward mode, such "
                 "as diffrax with adjoint=ForwardMode()."
             )
+
+
+class WithDesigns(Problem):
+    """A problem for data sets that each bring some of the design: `(data, those arrays)`.
+
+    Participants whose designs differ can then share one search.
+    """
+
+    _static = (*Problem._static, "_places")
+
+    def __init__(self, problem: Problem, places: Sequence[int]) -> None:
+        """`places` are among the design's leaves."""
+        vars(self).update(vars(problem))
+        self._places = tuple(places)
+        leaves = jax.tree.leaves(problem.design)
+        own = [jax.ShapeDtypeStruct(leaves[i].shape, jnp.result_type(leaves[i])) for i in places]
+        shapes, self._layout = jax.tree.flatten((problem.shapes, own))
+        self._shapes = tuple(shapes)
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        """The solvers read a built-in distribution's cells, and a start, under the one design."""
+        return type(problem) is Problem and not (problem.kind or callable(problem.model.start))
+
+    def goodness(self, params: Params, data: PyTree) -> Array:
+        (data, own), (leaves, structure) = data, jax.tree.flatten(self.design)
+        given = dict(zip(self._places, own, strict=True))
+        design = jax.tree.unflatten(structure, [given.get(i, x) for i, x in enumerate(leaves)])
+        assert self._judge
+        return self._judge(params, design, data)
 
 
 def _require_conditions(gof: QuantileG2, model: Model, design: PyTree) -> None:

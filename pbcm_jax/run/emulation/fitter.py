@@ -18,20 +18,12 @@ from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.stages import Rows
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.outcome import Flag
-from pbcm_jax.run.emulation.emulator import Emulator, Trial
+from pbcm_jax.run.emulation.emulator import Emulator
 from pbcm_jax.run.engine.fitter import Fitter
 
 # In nats. Optima that are closer than this differ by far less than the emulator's error.
 _TOLERANCE, _RESOLUTION = 8e-5, 0.01
 _RARE = 1e-5  # No affordable simulation tells a lesser probability from 0.
-
-
-class EmulatedProblem(Problem):
-    """Before anything has been learnt."""
-
-    def __init__(self, model: Model, design: PyTree, gof: Gof) -> None:
-        self.emulator = Emulator(Trial(model, design), design)
-        super().__init__(self.emulator.surrogate(), design, gof)
 
 
 class EmulatedFitter(Fitter):
@@ -43,8 +35,9 @@ class EmulatedFitter(Fitter):
 
     def __init__(
         self,
+        emulator: Emulator,
         model: Model,
-        problem: EmulatedProblem,
+        problem: Problem,
         gof: Gof,
         solver: Solver,
         block: int,
@@ -53,7 +46,7 @@ class EmulatedFitter(Fitter):
         solver = replace(solver, tolerance=max(solver.tolerance, _TOLERANCE))
         super().__init__(model, problem, gof, solver, block, backend)
         self.resolution = _RESOLUTION if gof == "nll" else solver.resolution
-        self.emulator = problem.emulator
+        self.emulator = emulator
         self.approximation: dict[str, Any] = {}
         self._emulators: dict[str, Emulator] = {}  # Shared by its copies.
 
@@ -86,9 +79,8 @@ class EmulatedFitter(Fitter):
 @compiled
 def _flagged(problem: Problem, fits: Fits, data: Array) -> Fits:
     def is_rare(params: Params, counts: Array) -> Array:
-        return jnp.any(
-            (counts > 0) & (problem.model.distribution(params, problem.design).p < _RARE)
-        )
+        p = problem.model.distribution(params, problem.design).p
+        return jnp.any((counts > 0) & (p < _RARE))
 
     rare = jax.vmap(is_rare)(fits.params, data)
     return fits._replace(flags=jnp.where(rare, fits.flags | Flag.RARE, fits.flags))

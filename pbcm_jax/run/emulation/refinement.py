@@ -105,11 +105,8 @@ class Refinement:
         """Cheap simulation goes on to a negligible error, and dear only while that matters."""
         exact = self.worst <= NEGLIGIBLE
         stuck = self.emulator.trials > _PATIENCE * self.strictness * self.best[1]
-        return (
-            exact
-            or stuck
-            or _LEAST_GROWTH * self.emulator.trials > (self.most if matters else self.usual)
-        )
+        budget = self.most if matters else self.usual
+        return exact or stuck or _LEAST_GROWTH * self.emulator.trials > budget
 
     def is_tolerable(self, source: str) -> bool:
         return self.nats.get(source, 0) <= TOLERABLE / self.strictness
@@ -150,17 +147,12 @@ class Refinement:
         for fitter, sources in self.cases:
             given = np.concatenate([sources[name] for name in sorted(sources)])
             # A rival's data need not be counts of these n, and then show nothing.
-            sound = np.all(
-                (given >= 0) & (given.sum(axis=-1) == fitter.n)[..., None],
-                tuple(range(1, given.ndim)),
-            )
-            p = np.where(given > 0, given, 1e-9)[sound].repeat(_LEAST_FITS // count, axis=0)
-            resamples = self.rng.multinomial(
-                fitter.n.astype(int), p.astype(float) / p.sum(axis=-1, keepdims=True, dtype=float)
-            )
-            fits = quick_fits(
-                fitter, np.concatenate([given, resamples]), self.workers, self.emulator.optima
-            )
+            whole = (given.min(axis=-1) >= 0) & (given.sum(axis=-1) == fitter.n)
+            sound = whole.reshape(len(given), -1).all(axis=1)
+            p = given[sound].repeat(_LEAST_FITS // count, axis=0).astype(float) + 1e-9
+            more = self.rng.multinomial(fitter.n.astype(int), p / p.sum(axis=-1, keepdims=True))
+            datasets = np.concatenate([given, more])
+            fits = quick_fits(fitter, datasets, self.workers, self.emulator.optima)
             optima.append(fits.x[np.isfinite(fits.gof)])
             # No check can vouch for the others, and a run counts them.
             sound &= (np.isfinite(fits.gof) & (fits.flags & Flag.RARE == 0))[: len(given)]
@@ -187,19 +179,13 @@ class Refinement:
             size, share = sizes[name], np.sqrt(sizes[name]) / np.sqrt([*sizes.values()]).sum()
             fits = rows_of(fits, np.resize(self.rng.permutation(len(fits.x)), size))
             counts = self._simulate(fits.x.repeat(_ROWS // size, axis=0), int(share * trials))
-            halves = (
-                counts.reshape(size, 2, -1, *counts.shape[1:]).sum(axis=2).astype(float_dtype())
-            )
-            gof = self.fitter.gof
+            halves = counts.reshape(size, 2, -1, *counts.shape[1:]).sum(axis=2, dtype=float_dtype())
             arguments = self.emulator.network, fits, halves
             learnt, *fresh = np.asarray(run(Closure(self._score, *arguments), *arguments), float).T
-            self.errors[name] = _root_mean_square(*(learnt - fresh))
-            free = np.mean(np.count_nonzero(fits.n.reshape(size, -1), axis=1)) * (
-                counts.shape[-1] - 1
-            )
-            self.nats[name] = self.errors[name] * (
-                1 if gof == "nll" else free / np.abs(learnt).mean()
-            )
+            self.errors[name] = self.nats[name] = _root_mean_square(*(learnt - fresh))
+            if self.fitter.gof != "nll":  # A typical fit is worth about a nat per free cell.
+                free = np.count_nonzero(fits.n) / size * (counts.shape[-1] - 1)
+                self.nats[name] *= free / np.abs(learnt).mean()
         for fitter, _ in self.cases:
             fitter.approximation = {"trials": self.emulator.trials, "errors": dict(self.errors)}
 

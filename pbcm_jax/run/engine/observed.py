@@ -17,11 +17,13 @@ from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinom
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Params
-from pbcm_jax.core.rows import length, rows_of
+from pbcm_jax.core.model.spaces import Ordered
+from pbcm_jax.core.rows import length, repeated, rows_of
 from pbcm_jax.outcome import Fit, Status, is_answer
 from pbcm_jax.run.engine.fitter import Fitted, Fitter
 from pbcm_jax.run.engine.identification import Identification, identify
 
+_ROC_POINTS = 100
 _UNKNOWN = "the distribution has no known saturated model"
 
 
@@ -61,6 +63,7 @@ class Observed(NamedTuple):
     identified: Params
     saturated: Saturated | str  # Or why a deviance would show nothing.
     deviance: float | None
+    roc: list[list[float]] | None = None
 
 
 def observed_fit(fitter: Fitter, batch: PyTree) -> Fit:
@@ -102,7 +105,7 @@ def observe(fitter: Fitter, batch: PyTree) -> Observed:
     if isinstance(saturated := _saturated(fitter, batch, cells, found), str):
         return Observed(fit, cells, identified, saturated, None)
     deviance = saturated.deviance(fitter, fits.gof, fits.baseline)
-    return Observed(fit, cells, identified, saturated, float(deviance[0]))
+    return Observed(fit, cells, identified, saturated, float(deviance[0]), _roc(fitter, fit.params))
 
 
 def rests_on_single_trials(fitter: Fitter, share: float) -> bool:
@@ -160,6 +163,26 @@ def with_mean(
     scaled = seen.data * 1.0 if seen.scaled is None else seen.scaled
     known = seen.predicted | {name: mean}
     return replace(seen, scaled=scaled, predicted={n: known[n] for n in seen.fits if n in known})
+
+
+def _roc(fitter: Fitter, params: Params) -> list[list[float]] | None:
+    """For ratings, the two rows' chances of the highest as all `criteria` slide together.
+
+    A result holds no models, so it keeps what `plot.roc` needs.
+    """
+    space, blank = fitter.model.params.get("criteria"), fitter.blank
+    if not (
+        isinstance(space, Ordered) and isinstance(blank, Multinomial) and blank.n.shape == (2,)
+    ):
+        return None
+    places = np.median(params["criteria"]) + np.sinh(np.linspace(-4, 4, _ROC_POINTS))
+    moved = repeated(params, _ROC_POINTS) | {"criteria": np.outer(places, np.ones(space.shape))}
+    return np.nan_to_num(_highest(fitter.problem, moved)).T.round(7).tolist()
+
+
+@compiled
+def _highest(problem: Problem, params: Params) -> Array:
+    return jax.vmap(lambda own: problem.model.distribution(own, problem.design).p[:, -1])(params)
 
 
 def _cells(fitter: Fitter, params: Params, batch: PyTree) -> Cells | None:

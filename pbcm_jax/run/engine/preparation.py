@@ -20,7 +20,7 @@ from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.study import Study
 
-_FEW = 16
+_FEW = 16  # Data sets that show the size of a program's GOF.
 
 
 @contextlib.contextmanager

@@ -46,15 +46,6 @@ class Simulator:
         self, stream: Stream, replicates: Replicates, params: Params | None, purpose: int = DATA
     ) -> Drawn:
         """A block of data sets, from these parameters or else from the prior."""
-        drawn = self._generate(stream, replicates, params, purpose)
-        if not isinstance(drawn.data, Distribution):
-            return drawn
-        root = stream.root(purpose, self.model.name)
-        return drawn._replace(data=sample_each(drawn.data, *jax.device_put((root, replicates))))
-
-    def _generate(
-        self, stream: Stream, replicates: Replicates, params: Params | None, purpose: int = DATA
-    ) -> Drawn:
         name, prior = self.model.name, self._prior if params is None else None
         roots = stream.root(PARAMETERS, name), stream.root(purpose, name)
         count, (roots, replicates) = int(replicates.real), jax.device_put((roots, replicates))
@@ -62,6 +53,8 @@ class Simulator:
             jax.tree.map(lambda a: np.asarray(a, float_dtype()), params), self.block
         )
         data, x, *checks = generate(self._model, self._design, prior, given, roots, replicates)
+        if isinstance(data, Distribution):
+            data = sample_each(data, roots[1], replicates)
         params, rejected, outside = download(checks, count)
         if np.any(rejected == MOST_REJECTIONS):
             raise infeasible_prior(self.model)

@@ -95,6 +95,9 @@ class Study:
             "solver": digest(_describe(self.solver)),
             "keep_params": str(keep_params),
         }
+        if efforts := [f.emulator.trial.effort for f in fitters if isinstance(f, EmulatedFitter)]:
+            # Both decide what an emulator learns from.
+            self.identity["effort or participants"] = str((efforts, self.group_size))
 
     @property
     def gof_name(self) -> str:
@@ -357,6 +360,8 @@ class Study:
             settings["external"] = {
                 n: "log_prob" if self.fitters[n].searches else "fit" for n in self.errors
             }
+        if curves := {name: each.roc for name, each in self._observed.items() if each.roc}:
+            settings["roc"] = curves
         if self.approximations:
             settings["approximation"] = self.approximations
         return settings | ({"participant": self.stream.participant} if self.in_group else {})

@@ -150,9 +150,7 @@ class _Shipment(NamedTuple):
     """What a worker opens once, and again after any edit."""
 
     parcel: bytes
-    modules: tuple[
-        str, ...
-    ]  # The user's own, of which a worker may have imported an older version.
+    modules: tuple[str, ...]  # The user's own. A worker may have imported older versions.
     paths: tuple[str, ...]
     version: str
     sender: int
@@ -191,9 +189,8 @@ def _packed(parcel: _Parcel) -> _Shipment:
 @functools.lru_cache(16)
 def _opened(shipment: _Shipment) -> Code:
     if os.getpid() != shipment.sender:
-        sys.path += [
-            path for path in shipment.paths if path not in sys.path and not is_library(path)
-        ]
+        own = [path for path in shipment.paths if not is_library(path)]
+        sys.path[:] = dict.fromkeys(own + sys.path)
         for name in shipment.modules:
             sys.modules.pop(name, None)
     return pickle.loads(shipment.parcel).checked()

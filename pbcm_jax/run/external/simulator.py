@@ -1,6 +1,9 @@
 """An external model's data sets for numbered replicates."""
 
+from types import SimpleNamespace
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pbcm_jax.core.arrays import Numbers, PyTree
@@ -8,7 +11,6 @@ from pbcm_jax.core.callbacks import contents
 from pbcm_jax.core.closure import digest
 from pbcm_jax.core.crossfit.generate import Replicates
 from pbcm_jax.core.crossfit.priors import Prior
-from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.keys import DATA, Stream
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.external import Code
@@ -24,8 +26,8 @@ class ExternalSimulator(Simulator):
     """Parameters are drawn as for any model, and the workers make data of them."""
 
     def __init__(self, model: Model, jobs: Jobs, block: int, prior: Prior | None = None) -> None:
-        always_feasible = Model(lambda *_: Normal(0, 1), model.params, name=model.name)
-        super().__init__(always_feasible, {}, block, prior)
+        nothing = SimpleNamespace(sample=lambda key: jnp.zeros(()), log_prob=lambda data: data)
+        super().__init__(Model(lambda *_: nothing, model.params, name=model.name), {}, block, prior)
         self.jobs = jobs
         self.fingerprint = digest(
             contents((jobs.code.simulate, jobs.code.varying and jobs.code.varying.factors))
@@ -43,11 +45,11 @@ class ExternalSimulator(Simulator):
         root, numbers = stream.root(purpose, name).tolist(), np.asarray(replicates.numbers)
         found: dict[Numbers, PyTree] = {}
         rejected, waiting = np.zeros(count, "int32"), np.arange(count)
-        x, values = jax.tree.map(np.array, self._generate(stream, replicates, params)[1:3])
+        x, values = jax.tree.map(np.array, super().simulate(stream, replicates, params)[1:3])
         for attempt in range(_MOST_DRAWS):
             if attempt:
                 again = stream._replace(participant=f"{stream.participant}\0{attempt}")
-                fresh = self._generate(again, replicates, None)[1:3]
+                fresh = super().simulate(again, replicates, None)[1:3]
                 for old, new in zip(*map(jax.tree.leaves, ((x, values), fresh)), strict=True):
                     old[waiting] = np.asarray(new)[waiting]
             tasks = [

@@ -1,0 +1,1 @@
+"""Multinomial processing trees, from the files of multiTree, MPTinR and TreeBUGS."""
