@@ -1,7 +1,6 @@
 """Fitting the real data set."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from pbcm_jax.analysis.records.record import Observation
 from pbcm_jax.core.arrays import Numbers, PyTree
 from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Normal
-from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial
+from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Params
@@ -148,21 +147,6 @@ def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observati
         df={n: e.saturated.df for n, e in observed.items() if isinstance(e.saturated, Saturated)},
         identified={name: each.identified for name, each in observed.items()},
     )
-
-
-def with_mean(
-    seen: Observation, name: str, mean: Numbers, fitters: Iterable[Fitter]
-) -> Observation:
-    """With one more model's expected data, on the scale of any built-in rival's."""
-    blank = next((fitter.blank for fitter in fitters if fitter.blank is not None), None)
-    if isinstance(blank, Categorical):  # Codes have no mean.
-        return seen
-    if isinstance(blank, Binomial | Multinomial):
-        shares, counted = blank.comparable(mean)
-        mean = np.where(counted, shares, np.nan)
-    scaled = seen.data * 1.0 if seen.scaled is None else seen.scaled
-    known = seen.predicted | {name: mean}
-    return replace(seen, scaled=scaled, predicted={n: known[n] for n in seen.fits if n in known})
 
 
 def _roc(fitter: Fitter, params: Params) -> list[list[float]] | None:

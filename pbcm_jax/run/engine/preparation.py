@@ -17,6 +17,7 @@ from pbcm_jax.run.engine.fitter import Fitter, share_sparsity
 from pbcm_jax.run.engine.from_data import FromData
 from pbcm_jax.run.engine.observed import observe, unfitted
 from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
+from pbcm_jax.run.engine.plotted import simulate_means, simulate_trials
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.study import Study
 
@@ -92,8 +93,8 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
     for study in studies:
         study.pilot_starts = study.starts
     list(for_all(Study.simulate_deviances))
-    list(for_all(Study.simulate_trials))
-    list(for_all(Study.simulate_means))
+    list(for_all(simulate_trials))
+    list(for_all(simulate_means))
     for errors in (each for study in studies for each in study.errors.values()):
         errors.clear()  # A result tells of its own replicates.
 

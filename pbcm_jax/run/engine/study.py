@@ -15,10 +15,10 @@ from pbcm_jax.core.closure import Closure, digest, fingerprint
 from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
-from pbcm_jax.core.keys import DATA, PLOTTED, RESAMPLE, SECOND_ROUND, Stream, stream_number
+from pbcm_jax.core.keys import DATA, RESAMPLE, SECOND_ROUND, Stream, stream_number
 from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import download, length, pieces, repeated, rows_of, stacked
+from pbcm_jax.core.rows import download, length, pieces, repeated, stacked
 from pbcm_jax.outcome import Flag, Status, is_answer
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.audit import (
@@ -31,13 +31,11 @@ from pbcm_jax.run.engine.audit import (
 from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted, shared_trials
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
-from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of, with_mean
+from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of
 from pbcm_jax.version import __version__
 
 _COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
 _FROM_ESTIMATES = 1000  # Data sets behind an adequacy, where the replicates come from a prior.
-_AVERAGED = 1024
-_PLOTTED_TRIALS = 50_000  # From each model. Even a rare choice's quantiles are then steady.
 
 
 class Round(NamedTuple):
@@ -118,35 +116,6 @@ class Study:
                 found = self._round(name, some, repeated(params, len(some)), [name], RESAMPLE)
                 parts.append(found.deviance)
             seen.simulated_deviance[name] = stacked(parts)
-
-    def simulate_trials(self, name: str) -> None:
-        """A result holds no models, so it keeps what `plot.quantiles` needs of their fits."""
-        seen, simulator = self.observation, self.source.simulators[name]
-        if seen and seen.fits[name].ok and (real := _timed_choices(seen.data)):
-            index = np.arange(-(-_PLOTTED_TRIALS // real["rt"].size))
-            params = repeated(seen.fits[name].params, len(index))
-            data, _, failed = simulator.fetch(self.stream, index, params, PLOTTED)
-            trials = _timed_choices(rows_of(data, ~failed))
-            seen.simulated_trials[name] = {
-                "choice": trials["choice"].astype("int16"),
-                "rt": trials["rt"].astype("float32"),
-            }
-
-    def simulate_means(self, name: str) -> None:
-        """An external model has no expectation but that of its data sets, for `plot.fits`."""
-        seen, simulator = self.observation, self.source.simulators[name]
-        if (
-            seen
-            and name in self.errors
-            and seen.fits[name].ok
-            and isinstance(seen.data, np.ndarray)
-        ):
-            params = repeated(seen.fits[name].params, _AVERAGED)
-            data, _, failed = simulator.fetch(self.stream, np.arange(_AVERAGED), params, PLOTTED)
-            if not failed.all():
-                self.observation = with_mean(
-                    seen, name, data[~failed].mean(axis=0), self.fitters.values()
-                )
 
     def set_tolerances(self, typical_gof: float) -> None:
         unit = 1 if self.gof == "nll" else typical_gof
@@ -376,12 +345,6 @@ class Study:
             design=jax.device_get(self.design),
             observation=self.observation,
         )
-
-
-def _timed_choices(data: PyTree) -> dict[str, np.ndarray]:
-    """The data's choices and times, which may be a `Sequential`'s responses, or nothing."""
-    trials = data.get("response", data) if isinstance(data, dict) else None
-    return trials if isinstance(trials, dict) and {"choice", "rt"} <= trials.keys() else {}
 
 
 def columns(record: Record) -> list[np.ndarray]:
