@@ -16,8 +16,8 @@ from pbcm_jax.run.engine.devices import Devices, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.from_data import FromData, Uncertainty
 from pbcm_jax.run.engine.from_priors import FromPriors
-from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.progress import Progress
+from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import Schedule
 from pbcm_jax.run.engine.study import Study
 from pbcm_jax.run.routes import fitters_for

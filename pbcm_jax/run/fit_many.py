@@ -26,9 +26,10 @@ from pbcm_jax.run.engine.audit import (
 )
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitted, Fitter, share_sparsity
-from pbcm_jax.run.engine.observed import checked_data, unfitted
+from pbcm_jax.run.engine.observed import unfitted
 from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.engine.progress import Progress
+from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import check_chunk_size, chunked
 from pbcm_jax.run.routes import fitters_for
 

@@ -19,8 +19,8 @@ from pbcm_jax.run.engine.checkpoint import Folder, for_group
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.from_data import FromData, Uncertainty
-from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.preparation import errors_naming
+from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import Schedule
 from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.study import Study

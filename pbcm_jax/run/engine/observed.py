@@ -1,6 +1,6 @@
 """Fitting the real data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,6 @@ from pbcm_jax.core.compiling import compiled
 from pbcm_jax.core.distributions.base import Normal
 from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
 from pbcm_jax.core.fitting.problem import Problem
-from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.model.spaces import Ordered
 from pbcm_jax.core.rows import length, repeated, rows_of
@@ -24,17 +23,6 @@ from pbcm_jax.run.engine.identification import Identification, identify
 
 _ROC_POINTS = 100
 _UNKNOWN = "the distribution has no known saturated model"
-
-
-def checked_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: bool) -> PyTree:
-    """Data that every model can be fitted to, with a leading axis of data sets."""
-    for fitter in fitters:
-        batch = inputs.as_data(data, fitter.model, fitter.problem.shapes, label, many=many)
-        batch = batch if many else rows_of(batch, None)
-        fitter.check(batch, label, many=many)
-        if getattr(fitter.problem.kind, "walls", ()):
-            batch = batch.round()  # 0.29 * 100 is 28.999999999999996.
-    return batch
 
 
 class Saturated(NamedTuple):

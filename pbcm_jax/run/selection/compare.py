@@ -16,8 +16,9 @@ from pbcm_jax.run.emulation.learning import learn_for_data
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import shared_trials
 from pbcm_jax.run.engine.from_priors import one_per_model
-from pbcm_jax.run.engine.observed import checked_data, observed_fit
+from pbcm_jax.run.engine.observed import observed_fit
 from pbcm_jax.run.engine.progress import Progress
+from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import check_chunk_size
 from pbcm_jax.run.routes import fitters_for
 from pbcm_jax.run.selection.complexity import complexity

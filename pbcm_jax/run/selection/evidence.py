@@ -24,8 +24,8 @@ from pbcm_jax.core.model.recorded import for_sampling
 from pbcm_jax.core.rows import in_blocks, length, rows_of
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.engine.devices import Devices, on_its_devices
-from pbcm_jax.run.engine.observed import checked_data
 from pbcm_jax.run.engine.progress import Progress
+from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import check_chunk_size
 from pbcm_jax.run.fit_many import fit_many
 from pbcm_jax.run.routes import fitters_for
