@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.closure import apply, equations, scan_layout
+from pbcm_jax.core.jaxprs import apply, equations, interpret, scan_layout
 from pbcm_jax.core.lanewise import fast_erf, fast_log
 
 _FEW = 8  # So few values are quicker to sum or to choose among when that is written out.
@@ -61,23 +61,14 @@ class _Batch:
         return lax.broadcast_in_dim(value.array, (*shape, self.lanes), range(len(shape)))
 
     def call(self, traced: core.ClosedJaxpr, arguments: Sequence[_Value]) -> list[_Value]:
-        jaxpr = traced.jaxpr
-        known = dict(zip(jaxpr.invars, arguments, strict=True))
-        known |= {v: _Value(a, False) for v, a in zip(jaxpr.constvars, traced.consts, strict=True)}
+        return interpret(traced, arguments, self.step, lambda array: _Value(array, False))
 
-        def read(atom: Any) -> _Value:
-            return _Value(atom.val, False) if isinstance(atom, core.Literal) else known[atom]
-
-        for equation in traced.eqns:
-            inputs, name = list(map(read, equation.invars)), equation.primitive.name
-            if not any(value.by_lane for value in inputs):
-                outputs = [_Value(a, False) for a in apply(equation, [v.array for v in inputs])]
-            elif name in _CALLS:
-                outputs = self.call(equation.params[_CALLS[name]], inputs)
-            else:
-                outputs = [_Value(a, True) for a in self.operation(equation, inputs)]
-            known |= zip(equation.outvars, outputs, strict=True)
-        return list(map(read, jaxpr.outvars))
+    def step(self, equation: core.JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+        if not any(value.by_lane for value in inputs):
+            return [_Value(a, False) for a in apply(equation, [value.array for value in inputs])]
+        if (name := equation.primitive.name) in _CALLS:
+            return self.call(equation.params[_CALLS[name]], inputs)
+        return [_Value(a, True) for a in self.operation(equation, inputs)]
 
     def results(self, traced: core.ClosedJaxpr, arguments: Sequence[_Value]) -> list[Array]:
         return list(map(self.spread, self.call(traced, arguments)))

@@ -6,9 +6,9 @@ the global changes, and one that a notebook defines again compiles again.
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,10 @@ from jax.extend import core
 from pbcm_jax.core.arrays import Numbers, PyTree, is_traced
 from pbcm_jax.core.callbacks import contents, is_library
 from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.jaxprs import equations, source_of
 from pbcm_jax.core.keys import as_keys
+from pbcm_jax.core.lapack import without_deadlock
 from pbcm_jax.core.tree import Node
-
-Input = TypeVar("Input")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Closure(Node):
         outputs = jax.tree.structure(shapes)
         # Traced once more, with the arrays as inputs, the code that is cached holds none of them.
         bare = jax.make_jaxpr(lambda arrays, x: jax.core.eval_jaxpr(traced.jaxpr, arrays, *x))
-        code = bare(self._arrays, jax.tree.leaves(args))
+        code = without_deadlock(bare(self._arrays, jax.tree.leaves(args)))
         self._code = _Code(digest(_text(traced), str(outputs), constants), outputs, code)
 
     def __call__(self, *args: PyTree) -> PyTree:
@@ -83,14 +83,6 @@ def fingerprint(*parts: PyTree) -> str:
     return digest(parts, [node._code.digest for node in nodes if isinstance(node, Closure)])
 
 
-def equations(outer: Sequence[core.JaxprEqn]) -> Iterator[core.JaxprEqn]:
-    """These equations of a jaxpr, and all those within their loops and calls."""
-    for equation in outer:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner.eqns)
-
-
 def digest(*parts: PyTree) -> str:
     """A hash of a pytree of text and arrays that is the same in every process."""
     sha = hashlib.sha256()
@@ -112,12 +104,6 @@ def _text(traced: core.ClosedJaxpr) -> str:
         elif equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
             parts += [] if is_library(source_of(equation)) else [_derivative_rule(equation)]
     return re.sub(r" at 0x[0-9a-fA-F]+", "", "\n".join(parts))
-
-
-def source_of(equation: core.JaxprEqn) -> str:
-    """The file that defines a function with a derivative rule of its own."""
-    jaxpr = equation.params.get("call_jaxpr")
-    return jaxpr.jaxpr.debug_info.func_src_info.rpartition(" at ")[2] if jaxpr else ""
 
 
 def _derivative_rule(equation: core.JaxprEqn) -> str:
@@ -159,22 +145,3 @@ def _constants(node: Any) -> Iterator[Any]:
         yield from getattr(node, "consts", ())
         for equation in node.eqns:
             yield from _constants([*equation.invars, *equation.params.values()])
-
-
-def apply(equation: core.JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        result = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-    return result if primitive.multiple_results else [result]
-
-
-def scan_layout(equation: core.JaxprEqn, inputs: list[Input]) -> tuple[list[Input], ...]:
-    """A `scan`'s inputs: those that are fixed, that it carries, and that it steps along."""
-    body = equation.params["jaxpr"]
-
-    def unchanged(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(a.aval.shape == b.shape for a, b in zip(outer, inner, strict=True))
-
-    stop = unchanged(equation.invars, body.in_avals)
-    start = stop - unchanged(equation.outvars, body.out_avals)
-    return inputs[:start], inputs[start:stop], inputs[stop:]

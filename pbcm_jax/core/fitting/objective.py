@@ -69,7 +69,7 @@ class Objective:
         return self.distribution(x).prediction.ravel()
 
     def goodness(self, x: Array, data: PyTree) -> Array:
-        return self.problem.goodness(self.coordinates.decode(x), data)
+        return _at(x, self.problem.goodness(self.coordinates.decode(x), data))
 
     def as_gof(self, loss: Array) -> Array:
         """The GOF that goes with a `loss`, less the problem's `baseline`."""
@@ -81,7 +81,7 @@ class Objective:
     def loss(self, x: Array, data: PyTree) -> Array:
         """A function with the GOF's minima that is kinder to solvers and to float32."""
         if self.cellwise:
-            return self._cells(self.distribution(x), data)[0].loss.sum()
+            return _at(x, self._cells(self.distribution(x), data)[0].loss.sum())
         return self.goodness(x, data)
 
     def losses(self, x: Array, data: PyTree) -> Array:
@@ -161,14 +161,14 @@ class Objective:
         (loss, _), (gradient, scores) = in_lanes(jacobian.with_slopes(summands), x, data)
         ones = jnp.ones_like(scores[:, 0])
         summed, products = chain(stored(scores), ones, ones)
-        return loss, gradient, products - summed[:, None] * summed[None] / len(scores)
+        return _at(x, loss), gradient, products - summed[:, None] * summed[None] / len(scores)
 
     def _terms(self, x: Array, data: Array) -> tuple[Terms, Array]:
         """A cellwise loss in each lane, its derivatives as (cells, lanes), and its unit."""
         cells = in_lanes(lambda x, data: self._cells(self.distribution(x), data), x, data)
         terms, size = jax.tree.map(lambda a: a.reshape(-1, x.shape[1]), cells)
         # In reverse, the terms cannot overwrite an input, which would stop XLA from vectorising.
-        loss = terms.loss[::-1].sum(axis=0)
+        loss = _at(x, terms.loss[::-1].sum(axis=0))
         if self.gof == "rmsd":
             # Data that are all zero have no scale of their own.
             unit = loss + 1e-20 * jnp.where(size.any(axis=0), size.sum(axis=0), 1)
@@ -192,6 +192,11 @@ class Objective:
                 size = ((distribution.mean - data) / distribution.sd) ** 2 / 2
         valid = jnp.broadcast_to(distribution.in_domain(), terms.loss.shape)
         return terms._replace(loss=jnp.where(valid, terms.loss, jnp.nan)), size
+
+
+def _at(x: Array, loss: Array) -> Array:
+    """NaN coordinates stand for no point, to which a model's `where` may yet give a finite loss."""
+    return loss + jnp.where(jnp.isnan(x).any(axis=0), jnp.nan, 0)
 
 
 def rounding(loss: Array, prediction: Array, slope: Array, weight: Array) -> Array:

@@ -11,22 +11,16 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from pbcm_jax.core import closure
+from pbcm_jax.core import jaxprs
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
-from pbcm_jax.core.closure import equations, scan_layout, source_of
+from pbcm_jax.core.fitting.rounding import rounding_errors
+from pbcm_jax.core.jaxprs import equations, scan_layout, source_of
 
 HOPELESS = 1e8  # A loss this large is how many people write "impossible".
-_ROUNDED = {
-    *("add", "sub", "mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt", "cumsum"),
-    *("exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "atan", "erf", "erfc"),
-    *("lgamma", "digamma", "igamma", "igammac", "custom_jvp_call"),
-}
-_SUMS = {"dot_general", "reduce_sum"}  # These round each of their terms.
 _OPAQUE = {"scan", "while", "custom_vjp_call"}
 _COMPARISONS = {"lt": -1, "le": -1, "gt": 1, "ge": 1}
 _STEPPED = {"floor", "ceil", "round", "sign", "rem", "argmax", "argmin", "sort", "top_k"}
 _STEPPED |= {"stop_gradient", "reduce_precision", "bitcast_convert_type", "le_to", "lt_to"}
-_ROUNDING_SAMPLES = 4  # A program keeps its samples, so all must not be near zero by chance.
 
 
 class _Step(NamedTuple):
@@ -63,6 +57,8 @@ class Program:
             name, inputs = equation.primitive.name, list(map(find, equation.invars))
             if name == "jit":
                 outputs = self._inline(equation.params["jaxpr"], inputs)
+            elif name == "cond" and inputs[0] in self._varying:
+                outputs = self._inline(_as_selection(equation), inputs)
             else:
                 outputs = [self._add() for _ in equation.outvars]
                 varies = name != "stop_gradient" and not self._varying.isdisjoint(inputs)
@@ -126,38 +122,9 @@ class Program:
         return not any(map(_may_mislead, reached))
 
     def rounding_errors(self, params: PyTree, data: PyTree, *, of_params: bool = False) -> Array:
-        """Samples of the result's rounding error, along a new first axis.
-
-        Each operation's result is perturbed by about its rounding, and the effects are followed
-        to first order, so cancellation shows at its true size. A loop counts as one operation.
-        With `of_params`, the parameters' own last digits count too.
-        """
-        rng = np.random.default_rng(0)
-
-        def perturbed(amounts: Array) -> Array:
-            def blur(value: Any) -> Any:
-                if not jnp.issubdtype(kind := jnp.result_type(value), jnp.floating):
-                    return value
-                errors = rng.uniform(-0.5, 0.5, (_ROUNDING_SAMPLES, *jnp.shape(value)))
-                errors *= jnp.finfo(kind).eps
-                factor = 1 + sum(a * e for a, e in zip(amounts, errors, strict=True))
-                return value * jnp.asarray(factor, kind)
-
-            def apply(step: _Step, inputs: list[Any]) -> list[Any]:
-                name = step.equation.primitive.name if step.varies else ""
-                if name in _SUMS:
-                    return _apply(step, list(map(blur, inputs)))
-                opaque = name and any(
-                    e.primitive.name in _OPAQUE for e in equations([step.equation])
-                )
-                outputs = _apply(step, jax.lax.stop_gradient(inputs) if opaque else inputs)
-                return list(map(blur, outputs)) if opaque or name in _ROUNDED else outputs
-
-            given = jax.tree.map(blur, params) if of_params else params
-            return self._run(given, data, apply)[self._result]
-
-        errors = jnp.moveaxis(jax.jacfwd(perturbed)(jnp.zeros(_ROUNDING_SAMPLES)), -1, 0)
-        return jnp.where(jnp.isfinite(errors), errors, 0)
+        """Samples of the result's rounding error, along a new first axis."""
+        leaves = jax.tree.leaves(params), jax.tree.leaves(data)
+        return rounding_errors(self._traced, *leaves, of_params=of_params)
 
     @functools.cached_property
     def _sums(self) -> dict[int, int]:
@@ -256,6 +223,16 @@ class Program:
         return jnp.concatenate(parts)
 
 
+def _as_selection(equation: core.JaxprEqn) -> core.ClosedJaxpr:
+    """A `cond` as the `where` that it becomes in lanes, which can differ in their branch."""
+
+    def select(index: Array, *inputs: Array) -> list[Array]:
+        branches = (core.jaxpr_as_fun(branch)(*inputs) for branch in equation.params["branches"])
+        return [jax.lax.select_n(index, *cases) for cases in zip(*branches, strict=True)]
+
+    return jax.make_jaxpr(select)(*(atom.aval for atom in equation.invars))
+
+
 def _work(outer: Sequence[Any]) -> int:
     work = 0
     for equation in outer:
@@ -278,7 +255,7 @@ def _may_mislead(equation: Any) -> bool:
 
 
 def _apply(step: _Step, inputs: list[Any]) -> list[Any]:
-    return closure.apply(step.equation, inputs)
+    return jaxprs.apply(step.equation, inputs)
 
 
 def _with_terms(step: _Step, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
