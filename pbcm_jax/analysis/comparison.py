@@ -31,7 +31,7 @@ class Comparison(Printable):
     Attributes:
         fits: The maximum-likelihood fits.
         n_params: The numbers of free parameters.
-        n_trials: BIC's N.
+        n_trials: BIC's N, or None where it is unknown or the models disagree on it.
         penalties: Under "fia" and, if asked for, "nml": each model's `complexity`.
         log_evidence: The log marginal likelihoods.
         priors: The priors behind those, in words.
@@ -40,7 +40,7 @@ class Comparison(Printable):
 
     fits: dict[str, Fit]
     n_params: dict[str, int]
-    n_trials: float
+    n_trials: float | None
     penalties: dict[str, dict[str, Estimate]]
     log_evidence: dict[str, Estimate]
     priors: dict[str, str]
@@ -57,7 +57,7 @@ class Comparison(Printable):
         return {
             "nll": {name: Estimate(value, 0.0) for name, value in nll.items()},
             "aic": deviance_plus(2),
-            "bic": deviance_plus(math.log(max(self.n_trials, 1))),
+            "bic": {} if self.n_trials is None else deviance_plus(math.log(max(self.n_trials, 1))),
             **{
                 method: {
                     n: Estimate(nll[n] + p.value, p.se, caveat=p.caveat) for n, p in by.items()
@@ -120,11 +120,12 @@ class Comparison(Printable):
         ]
         if len(rows) > 1:
             rows.append(["best", "", *(self._choice(column)[1] for column in criteria)])
+        size = "" if self.n_trials is None else f", with N = {self.n_trials:,.0f}"
         blocks: list[Block] = [
             Heading(f"Model comparison: {' vs '.join(self.fits)}"),
             Table(["model", "k", *(_TITLES[column] for column in criteria)], rows),
             "ML is the negative log-likelihood of the best fit, and k counts free parameters. "
-            f"AIC = 2 ML + 2k. BIC = 2 ML + k ln N, with N = {self.n_trials:,.0f}. "
+            f"AIC = 2 ML + 2k. BIC = 2 ML + k ln N{size}. "
             + "".join(f"{_TITLES[method]} = ML + its penalty. " for method in self.penalties)
             + "Lower is better, except for log evidence. ± is one Monte Carlo error.",
             *(f"Prior of {name}: {prior}." for name, prior in self.priors.items()),

@@ -78,10 +78,11 @@ def penalties_of(record: Record, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
     if rule == "aic":
         return np.array(record.n_params, float), np.zeros(k)
     if (penalties := bic_of(record)) is None:
-        raise ValueError(
-            "rule='bic' needs the number of trials N, which this result lacks. Pass n_trials= to "
-            "from_gof(), or give the penalties (k/2) ln N yourself."
+        why = record.settings.get("no_trials") or (
+            "This result lacks the number of trials N. Pass n_trials= to from_gof() or to an "
+            "ExternalModel, or give the penalties (k/2) ln N yourself."
         )
+        raise ValueError(f"No BIC. {why}")
     return penalties, np.zeros(k)
 
 

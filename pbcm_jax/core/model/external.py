@@ -21,6 +21,7 @@ class Code:
     simulate: Callable[..., Any]
     log_prob: Callable[..., Any] | None
     fit: Callable[..., Any] | None
+    n_trials: float | Callable[..., Any] | None = None
     varying: Varying | None = None
 
     def __call__(self, params: Params, design: PyTree) -> NoReturn:
@@ -48,6 +49,22 @@ class Code:
         assert self.fit
         return self.fit(*_own((design, data)))
 
+    def count_trials(self, design: PyTree, data: PyTree) -> float | None:
+        if callable(self.n_trials):
+            return _as_trials(self.n_trials(*_own((design, data))), least=0)
+        return self.n_trials
+
+
+def _as_trials(count: Any, least: int) -> float:
+    number = np.asarray(count)
+    whole = np.round(number) if number.dtype.kind in "iuf" and not number.ndim else np.nan
+    if not (least <= whole < np.inf and np.isclose(whole, number, rtol=1e-12)):
+        raise ValueError(
+            "n_trials must be one whole number, the trials of a whole data set, or a function "
+            f"(design, data) that gives it, not {count!r}."
+        )
+    return float(whole)
+
 
 def _own(tree: PyTree) -> PyTree:
     """Copies, which a user's code may overwrite, with single numbers as scalars."""
@@ -64,6 +81,8 @@ class ExternalModel(Model):
         log_prob: A function `(params, design, data)` that gives the log-likelihood, with all its
             constants, or terms that sum to it. SciPy then searches the spaces.
         fit: In place of that, a function `(design, data) -> (params, gof)`, which is trusted.
+        n_trials: BIC's N: a number, or a function `(design, data)` that gives it. Without it, N is
+            what a rival says, and if none does, BIC is refused.
         name: The name in reports and plots. Defaults to that of `simulate`.
     """
 
@@ -74,6 +93,7 @@ class ExternalModel(Model):
         *,
         log_prob: Callable[[Params, PyTree, PyTree], Any] | None = None,
         fit: Callable[[PyTree, PyTree], tuple[Mapping[str, Any], float]] | None = None,
+        n_trials: float | Callable[[PyTree, PyTree], float] | None = None,
         name: str | None = None,
     ) -> None:
         if not callable(simulate):
@@ -85,7 +105,10 @@ class ExternalModel(Model):
                 "design, data), or fit(design, data) -> (params, gof)."
             )
         own = getattr(simulate, "__name__", type(simulate).__name__)
-        super().__init__(Code(simulate, log_prob, fit), params, name=own if name is None else name)
+        if not (n_trials is None or callable(n_trials)):
+            n_trials = _as_trials(n_trials, least=1)
+        code = Code(simulate, log_prob, fit, n_trials)
+        super().__init__(code, params, name=own if name is None else name)
 
 
 def code_of(model: Model) -> Code | None:

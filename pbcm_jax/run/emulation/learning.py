@@ -88,7 +88,8 @@ def learn_for_studies(
             fits = [np.column_stack(row) for row in zip(*columns, strict=True)]
             counts = [fitter.model.n_params for fitter in fitters]
             own, priced = fits[: len(names)], counts if study.gof == "nll" else None
-            excess.append(np.subtract(*sway(names, own, errors, priced, study.n_trials, m)))
+            n_trials = study.description.n_trials
+            excess.append(np.subtract(*sway(names, own, errors, priced, n_trials, m)))
             if (
                 len(studies) == 1
                 and study.batch is not None

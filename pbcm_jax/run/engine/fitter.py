@@ -24,7 +24,6 @@ from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.sparsity import Sparsity, compress, reach_of
 from pbcm_jax.core.fitting.stages import Rows, State
 from pbcm_jax.core.fitting.starts import Guess, Library, features
-from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.rows import (
     PARTS,
@@ -90,13 +89,21 @@ class Fitter:
         # A built-in distribution at no particular parameters, for what depends on n alone.
         self._blank, trials = _describe(self.problem)
         self.blank = jax.device_get(self._blank)
-        self.n_trials = float(problem.n_cells if trials is None else trials)
+        self.n_trials = None if trials is None else float(trials)  # BIC's N, if the model says.
+        self.values_are_trials = False  # Whether, failing that, the data's values may be counted.
         n = np.ravel(getattr(self.blank, "n", 0))
         if np.any(odd := ~(n >= 0) | (n != np.round(n))):
             raise ValueError(
                 f"design gives model {self.model.name!r} a cell with n = {n[odd][0]}. A number of "
                 "trials must be a whole number of at least 0."
             )
+
+    def count_trials(self, datasets: PyTree) -> None:
+        """Learn what the real data, or else some simulated ones, show of BIC's N."""
+        self.values_are_trials = not any(
+            np.all((leaf == np.round(leaf)) & (leaf >= 0)) and np.any(leaf > 1)  # Perhaps counts.
+            for leaf in map(np.asarray, jax.tree.leaves(datasets))
+        )
 
     def under(self, design: PyTree) -> Self:
         """This fitter for another design of the same shapes, without tracing anything."""
@@ -233,7 +240,9 @@ class Fitter:
         return self.problem.kind is other.problem.kind and np.array_equal(n, other_n)
 
     def check(self, data: PyTree, label: str, *, many: bool) -> None:
-        """Raise if any data set is impossible."""
+        """Take in a user's data, and raise if any data set is impossible."""
+        if not many:
+            self.count_trials(data)
         size, known = max(1, self.block // PARTS), self.blank or self.problem
         for places, batch in pieces((np.arange(length(data)), data), self.block):
             if not (faults := in_blocks(functools.partial(_faults, known), size, batch)):
@@ -251,9 +260,12 @@ def fitted(fits: Fits, x: np.ndarray, baseline: np.ndarray) -> Fitted:
     return Fitted(gof, fits.status, fits.flags, fits.params, x, baseline)
 
 
-def shared_trials(fitters: Sequence[Fitter]) -> float:
-    """BIC's N, for all models of one data set. An external model knows only the count of values."""
-    return min(fitters, key=lambda fitter: bool(code_of(fitter.model))).n_trials
+def shared_trials(fitters: Sequence[Fitter]) -> float | None:
+    """BIC's N, for all models of one data set. None if it is unknown, or they disagree on it."""
+    said = {fitter.n_trials for fitter in fitters if fitter.n_trials is not None}
+    if not said and all(fitter.values_are_trials for fitter in fitters):
+        return float(fitters[0].problem.n_cells)
+    return said.pop() if len(said) == 1 else None
 
 
 def share_sparsity(fitters: Sequence[Fitter]) -> None:

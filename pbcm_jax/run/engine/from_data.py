@@ -11,7 +11,6 @@ from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.closure import Closure, digest, fingerprint
 from pbcm_jax.core.crossfit import generate
 from pbcm_jax.core.crossfit.generate import FEW_TRIALS, Replicates
-from pbcm_jax.core.distributions.discrete import Binomial, Multinomial
 from pbcm_jax.core.fitting.plan import Plan
 from pbcm_jax.core.keys import LEFT_OUT, RESAMPLE, Stream, key_shape
 from pbcm_jax.core.model import inputs
@@ -20,6 +19,7 @@ from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import download, repeated, rows_of
 from pbcm_jax.outcome import Fit, Status
+from pbcm_jax.run.engine.description import Description
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.observed import observed_fit, rests_on_single_trials
 from pbcm_jax.run.engine.simulator import Simulator
@@ -40,11 +40,12 @@ class FromData:
     ) -> None:
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.simulators = {simulator.model.name: simulator for simulator in simulators}
-        # The fitter that knows most of the data, whatever the order of the models.
-        self.lead = min(fitters, key=lambda f: (bool(code_of(f.model)), f.model.name))
-        self.design, self.data = self.lead.design, rows_of(batch, 0)
+        self.counts, self.data = Description(fitters).counts, rows_of(batch, 0)
+        # Only these can say what may be redrawn, and a resampler takes the design as they do.
+        self._in_jax = [f for _, f in sorted(self.fitters.items()) if not code_of(f.model)]
+        self.design = (self._in_jax or fitters)[0].design
         if uncertainty is None:
-            uncertainty = "parametric" if code_of(self.lead.model) else "nonparametric"
+            uncertainty = "nonparametric" if self._in_jax else "parametric"
         self.mode = "nonparametric" if callable(uncertainty) else uncertainty
         if not isinstance(self.mode, str) or self.mode not in (
             "nonparametric",
@@ -66,26 +67,25 @@ class FromData:
 
     def _resampler(self, uncertainty: Uncertainty) -> Closure | None:
         """The user's function, if there is one."""
-        fitter = self.lead
         if callable(uncertainty):
+            model = next(iter(self.fitters.values())).model
+            shapes = jax.eval_shape(lambda data: data, self.data)
 
             def checked(key: Array, design: PyTree, data: PyTree) -> PyTree:
-                sample = uncertainty(key, design, data)
-                return inputs.as_data(sample, fitter.model, fitter.problem.shapes, "A resample")
+                return inputs.as_data(uncertainty(key, design, data), model, shapes, "A resample")
 
             return Closure(checked, key_shape(), self.design, self.data)
-        models = [f.model for _, f in sorted(self.fitters.items()) if not code_of(f.model)]
+        models = [fitter.model for fitter in self._in_jax]
         if (
             self.mode == "nonparametric"
             and models
-            and not fitter.problem.kind
             and all("conditions" in inputs.outline(model, self.design).methods for model in models)
             and (resampler := within_conditions(models, self.design, self.data, _MOST_SINGLE))
         ):
             return resampler
         # Redrawing single trials would only copy them.
         if self.mode != "nonparametric" or (
-            fitter.problem.kind in (Binomial, Multinomial)
+            self.counts is not None
             and not any(rests_on_single_trials(f, _MOST_SINGLE) for f in self.fitters.values())
         ):
             return None
@@ -126,10 +126,11 @@ class FromData:
         return drawn.data, drawn.failed
 
     def _redrawn(self, stream: Stream, replicates: Replicates) -> PyTree:
-        root, size = stream.root(RESAMPLE, ""), self.lead.block
+        root, size = stream.root(RESAMPLE, ""), len(replicates.numbers)
         if self.resampler:
             return generate.resample_each(self.resampler, self.design, self.data, root, replicates)
-        known, left_out = (self.lead.blank, self.data), None
+        assert self.counts
+        known, left_out = (self.counts, self.data), None
         if np.any((known[0].n > 1) & (known[0].n < FEW_TRIALS)):
             one = generate.observed_counts(*known, None, size=size, most=1)
             left_out = generate.sample_each(one, stream.root(LEFT_OUT, ""), replicates)

@@ -18,6 +18,7 @@ from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.model.spaces import Ordered
 from pbcm_jax.core.rows import length, repeated, rows_of
 from pbcm_jax.outcome import Fit, Status, is_answer
+from pbcm_jax.run.engine.description import Description
 from pbcm_jax.run.engine.fitter import Fitted, Fitter
 from pbcm_jax.run.engine.identification import Identification, identify
 
@@ -41,6 +42,7 @@ class Cells(NamedTuple):
 
     observed: Numbers
     expected: Numbers
+    mean: Numbers  # The expected data set itself.
     sd: Numbers = None
 
 
@@ -124,13 +126,16 @@ def _saturated(
     return Saturated(max(int(free.sum() - totals) - found.rank, 0), 0.0)
 
 
-def observation_of(batch: PyTree, observed: Mapping[str, Observed]) -> Observation:
-    cells = {name: each.cells for name, each in observed.items() if each.cells}
+def observation_of(
+    description: Description, batch: PyTree, observed: Mapping[str, Observed]
+) -> Observation:
+    data = jax.tree.map(np.asarray, rows_of(batch, 0))
+    means = {name: np.asarray(each.cells.mean) for name, each in observed.items() if each.cells}
     return Observation(
         fits={name: each.fit for name, each in observed.items()},
-        data=jax.tree.map(np.asarray, rows_of(batch, 0)),
-        scaled=next((each.observed for each in cells.values()), None),
-        predicted={name: each.expected for name, each in cells.items()},
+        data=data,
+        scaled=description.scaled(data) if means else None,
+        predicted=description.predicted(data, means),
         deviance={n: each.deviance for n, each in observed.items() if each.deviance is not None},
         df={n: e.saturated.df for n, e in observed.items() if isinstance(e.saturated, Saturated)},
         identified={name: each.identified for name, each in observed.items()},
@@ -167,6 +172,9 @@ def _cells(fitter: Fitter, params: Params, batch: PyTree) -> Cells | None:
 def _on_one_scale(problem: Problem, params: Params, data: Array) -> Cells:
     distribution = problem.model.distribution(params, problem.design)
     if isinstance(distribution, Normal):
-        return Cells(data, distribution.mean, distribution.sd)
+        return Cells(data, distribution.mean, distribution.mean, distribution.sd)
     observed, counted = distribution.comparable(data)
-    return Cells(*(jnp.where(counted, x, jnp.nan) for x in (observed, distribution.prediction)))
+    observed, expected = (
+        jnp.where(counted, x, jnp.nan) for x in (observed, distribution.prediction)
+    )
+    return Cells(observed, expected, distribution.mean)

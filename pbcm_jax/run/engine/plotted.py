@@ -1,16 +1,12 @@
 """What is simulated at the real data's fits, for the sake of figures."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from pbcm_jax.analysis.records.record import Observation
-from pbcm_jax.core.arrays import Numbers, PyTree
-from pbcm_jax.core.distributions.discrete import Binomial, Categorical, Multinomial
+from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.keys import PLOTTED
 from pbcm_jax.core.rows import repeated, rows_of
-from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.study import Study
 
 _AVERAGED = 1024
@@ -38,8 +34,12 @@ def simulate_means(study: Study, name: str) -> None:
         params = repeated(seen.fits[name].params, _AVERAGED)
         data, _, failed = simulator.fetch(study.stream, np.arange(_AVERAGED), params, PLOTTED)
         if not failed.all():
-            study.observation = _with_mean(
-                seen, name, data[~failed].mean(axis=0), study.fitters.values()
+            mean = {name: data[~failed].mean(axis=0)}
+            known = seen.predicted | study.description.predicted(seen.data, mean)
+            study.observation = replace(
+                seen,
+                scaled=study.description.scaled(seen.data),
+                predicted={each: known[each] for each in seen.fits if each in known},
             )
 
 
@@ -47,18 +47,3 @@ def _timed_choices(data: PyTree) -> dict[str, np.ndarray]:
     """The data's choices and times, which may be a `Sequential`'s responses, or nothing."""
     trials = data.get("response", data) if isinstance(data, dict) else None
     return trials if isinstance(trials, dict) and {"choice", "rt"} <= trials.keys() else {}
-
-
-def _with_mean(
-    seen: Observation, name: str, mean: Numbers, fitters: Iterable[Fitter]
-) -> Observation:
-    """With one more model's expected data, on the scale of any built-in rival's."""
-    blank = next((fitter.blank for fitter in fitters if fitter.blank is not None), None)
-    if isinstance(blank, Categorical):  # Codes have no mean.
-        return seen
-    if isinstance(blank, Binomial | Multinomial):
-        shares, counted = blank.comparable(mean)
-        mean = np.where(counted, shares, np.nan)
-    scaled = seen.data * 1.0 if seen.scaled is None else seen.scaled
-    known = seen.predicted | {name: mean}
-    return replace(seen, scaled=scaled, predicted={n: known[n] for n in seen.fits if n in known})

@@ -75,11 +75,15 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
     compiling = [] if has_data else [fitter.compile for fitter in studies[0].fitters.values()]
     drawn = [each for _, each in for_all(lambda s, name: _pilot_data(s, name, index), compiling)]
     pilots = [{name: data for name, (data, _) in each.items()} for each in drawn]
+    if not has_data:
+        for study, own in zip(studies, pilots, strict=True):
+            for name, fitter in study.fitters.items():
+                fitter.count_trials(own[name])
     if emulated := list(studies[0].approximations):
         learn_for_studies(studies, pilots, workers, progress)
         fit_real_data(emulated)
-    own = dict(zip(studies, drawn, strict=True))
-    for study, sizes in for_all(lambda s, name: _typical_gof(s.fitters[name], *own[s][name])):
+    data_of = dict(zip(studies, drawn, strict=True))
+    for study, sizes in for_all(lambda s, name: _typical_gof(s.fitters[name], *data_of[s][name])):
         study.set_tolerances(max(sizes.values()))
         study.device = workers.description
 

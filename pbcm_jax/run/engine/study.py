@@ -22,13 +22,15 @@ from pbcm_jax.core.rows import download, length, pieces, repeated, stacked
 from pbcm_jax.outcome import Flag, Status, is_answer
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.audit import (
+    FIRST_AUDITED,
     MOST_HINTS,
     MOST_THRIFT,
     corrected,
     is_audited,
     needs_more_effort,
 )
-from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted, shared_trials
+from pbcm_jax.run.engine.description import Description
+from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
 from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of
@@ -63,12 +65,11 @@ class Study:
         self.stream, self.source, self.batch = stream, source, batch
         self.fitters = {fitter.model.name: fitter for fitter in fitters}
         self.names, self.keep_params = tuple(self.fitters), keep_params
-        self.gof, self.solver = fitters[0].gof, fitters[0].solver
-        external = [fitter for fitter in fitters if code_of(fitter.model)]
+        self.gof, self.description = fitters[0].gof, Description(fitters)
+        # The one that was given. An emulator's may be looser.
+        self.solver = min((fitter.solver for fitter in fitters), key=lambda s: s.tolerance)
         # The lists are the fitters' own, so that the settings of a record that is filling keep up.
-        self.errors = {fitter.model.name: fitter.errors for fitter in external}
-        self.design = (external or fitters)[0].design  # With its integers as they were given.
-        self.n_trials = shared_trials(fitters)
+        self.errors = {f.model.name: f.errors for f in fitters if code_of(f.model)}
         self.thrift = min(max(fitter.thrift for fitter in fitters), MOST_THRIFT)
         self.resolution = max(fitter.resolution for fitter in fitters)
         self.observation: Observation | None = None
@@ -80,7 +81,7 @@ class Study:
             "precision": str(float_dtype()),
             "software": f"pbcm_jax {_version('pbcm_jax')}, jax {jax.__version__}",
             "key": digest(stream.key, stream.participant, jax.threefry_partitionable.value),
-            "design": digest(self.design),
+            "design": digest(self.description.design),
             "data": digest(batch),
             "gof": digest(self.gof_name),
             "models": fingerprint(
@@ -104,7 +105,7 @@ class Study:
     def adopt(self, observed: Mapping[str, Observed]) -> None:
         """Take these models' fits to the real data."""
         self._observed |= observed
-        self.observation = observation_of(self.batch, self._observed)
+        self.observation = observation_of(self.description, self.batch, self._observed)
         self.saturated = {name: each.saturated for name, each in self._observed.items()}
 
     def simulate_deviances(self, name: str) -> None:
@@ -149,6 +150,15 @@ class Study:
             n: f.approximation for n, f in self.fitters.items() if isinstance(f, EmulatedFitter)
         }
 
+    def is_audited(self, index: np.ndarray) -> np.ndarray:
+        return is_audited(index, self.group_size * self.thrift)
+
+    @property
+    def first_audited(self) -> int:
+        """How many replicates, from number 0 on, have the first say on the effort."""
+        searches = any(fitter.searches for fitter in self.fitters.values())
+        return searches * int(self.is_audited(np.arange(FIRST_AUDITED)).sum())
+
     def effort_wanted(self, flags: np.ndarray) -> dict[str, int]:
         """More starts for each model whose audit shows that the pilot misjudged it."""
         return {
@@ -192,7 +202,7 @@ class Study:
         """
         generator, simulator = self.fitters[source], self.source.simulators[source]
         drawn = simulator.simulate(self.stream, simulator.replicates(index), params, purpose)
-        audited = is_audited(index, self.group_size * self.thrift) & (purpose == DATA)
+        audited = self.is_audited(index) & (purpose == DATA)
         rows = generator.rows(
             drawn.data, index + stream_number(source), audited, self.miss_tolerance
         )
@@ -324,6 +334,8 @@ class Study:
             "no_deviance": {n: why for n, why in self.saturated.items() if isinstance(why, str)},
             "identity": self.identity,
         }
+        if self.description.n_trials is None:
+            settings["no_trials"] = self.description.why_no_trials
         if self.errors:
             settings["errors"] = self.errors
             settings["external"] = {
@@ -341,8 +353,8 @@ class Study:
             tie_tolerance=self.tie_tolerance,
             settings=self.settings,
             n_params=tuple(fitter.model.n_params for fitter in self.fitters.values()),
-            n_trials=self.n_trials,
-            design=jax.device_get(self.design),
+            n_trials=self.description.n_trials,
+            design=jax.device_get(self.description.design),
             observation=self.observation,
         )
 

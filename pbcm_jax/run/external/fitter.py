@@ -28,7 +28,7 @@ from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.external import Code
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.spaces import Ordered, Space
-from pbcm_jax.core.rows import rows_of, where_rows
+from pbcm_jax.core.rows import length, rows_of, where_rows
 from pbcm_jax.core.tree import Static
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.engine.fitter import Fitted, Fitter
@@ -89,7 +89,12 @@ class ExternalFitter(Fitter):
             problem,
             self.jobs.under(problem.design),
         )
-        self.blank, self.n_trials = None, float(problem.n_cells)
+        self.blank, self.n_trials, self.values_are_trials = None, None, False
+
+    def count_trials(self, datasets: PyTree) -> None:
+        each = (self.jobs.typed(rows_of(datasets, row)) for row in range(length(datasets)))
+        found = {self.jobs.code.count_trials(self.design, data) for data in each}
+        self.n_trials = found.pop() if len(found) == 1 else None
 
     @property
     def errors(self) -> list[str]:
@@ -102,7 +107,8 @@ class ExternalFitter(Fitter):
         pass
 
     def check(self, data: PyTree, label: str, *, many: bool) -> None:
-        pass
+        if not many:
+            self.count_trials(data)
 
     def fit_thoroughly(self, datasets: PyTree) -> Fitted:
         solver = replace(self.solver, starts=self.solver.starts or _THOROUGH_STARTS)

@@ -13,8 +13,8 @@ from pbcm_jax.core.keys import Key, as_key
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.model import Model
 from pbcm_jax.run.emulation.learning import learn_for_data
+from pbcm_jax.run.engine.description import Description
 from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
-from pbcm_jax.run.engine.fitter import shared_trials
 from pbcm_jax.run.engine.from_priors import one_per_model
 from pbcm_jax.run.engine.observed import observed_fit
 from pbcm_jax.run.engine.progress import Progress
@@ -91,7 +91,7 @@ def compare(
             if model.name in evidence:
                 described[model.name] = str(Prior(own, model))
     n_params = {model.name: model.n_params for model in models}
-    refusals = list(dict.fromkeys(refusals))
-    return Comparison(
-        fits, n_params, shared_trials(fitters), penalties, evidence, described, refusals
-    )
+    description, refusals = Description(fitters), list(dict.fromkeys(refusals))
+    if (n_trials := description.n_trials) is None:
+        refusals.insert(0, f"No BIC. {description.why_no_trials}")
+    return Comparison(fits, n_params, n_trials, penalties, evidence, described, refusals)
