@@ -52,6 +52,22 @@ def parabola(p, design):
     return pbcm.Normal(p["a"] + p["b"] * design["x"] + p["c"] * design["x"] ** 2, p["sd"])
 
 
+def rate(p, design):
+    return pbcm.Binomial(design["n"], p["p"])
+
+
+def learner(p, design):
+    """Rescorla-Wagner, between two options whose outcomes are both shown."""
+
+    def respond(value, _):
+        return pbcm.Binomial(1, jax.nn.sigmoid(p["beta"] * value + p.get("bias", 0)))
+
+    def update(value, advantage, choice, _):
+        return value + p["alpha"] * (advantage - value)
+
+    return pbcm.Sequential(respond, update, 0.0, design["advantage"])
+
+
 class Pair(NamedTuple):
     models: list
     populations: list  # The range of people's true parameters, by model.
@@ -63,6 +79,9 @@ RECALL, LAGS = {"a": I(0, 1), "b": I(0, 5)}, {"t": [1, 3, 6, 9, 12, 18], "n": 20
 CURVE, DOSES = {"top": I(0.1, 5), "half": I(0.05, 20)}, {"x": np.geomspace(0.25, 12, 8)}
 LINE, SLOPES = {"a": I(-9, 9), "b": I(-9, 9), "sd": I(0.01, 9)}, {"b": I(0, 2), "sd": I(0.5, 1.5)}
 RISE = {"a": I(0, 1 / 3)}
+DIP = 0.08, 0, 0
+LEARNING = {"alpha": I(0, 1), "beta": I(0, 20)}
+LEARNERS = {"alpha": I(0.3, 0.9), "beta": I(1, 3)}
 PAIRS = {
     "counts, non-nested": Pair(
         [pbcm.Model(power, RECALL), pbcm.Model(exponential, RECALL)],
@@ -84,6 +103,36 @@ PAIRS = {
         [{"a": I(0.1, 0.3)}, {"a": I(0.1, 0.3), "lapse": I(0, 0.02)}],
         {"x": np.arange(4), "n": 20},
         "nonparametric",
+    ),
+    "an inequality": Pair(
+        [
+            pbcm.Model(rate, {"p": I(0.5, 1)}, name="at least chance"),
+            pbcm.Model(rate, {"p": I(0, 1)}, name="any rate"),
+        ],
+        [{"p": 0.5}, {"p": I(0.42, 0.48)}],
+        {"n": 50},
+        "nonparametric",
+    ),
+    "an order with ties": Pair(
+        [
+            pbcm.Model(rate, {"p": pbcm.Ordered(0, 1, 3)}, name="ordered"),
+            pbcm.Model(rate, {"p": I(0, 1, 3)}, name="free"),
+        ],
+        [
+            lambda key: {"p": jnp.full(3, jax.random.uniform(key, minval=0.3, maxval=0.8))},
+            lambda key: {"p": jax.random.uniform(key, minval=0.3, maxval=0.7) + jnp.array(DIP)},
+        ],
+        {"n": 40},
+        "nonparametric",
+    ),
+    "a learner": Pair(
+        [
+            pbcm.Model(learner, LEARNING),
+            pbcm.Model(learner, LEARNING | {"alpha": I(1, 1), "bias": I(-5, 5)}, name="last trial"),
+        ],
+        [LEARNERS, {"beta": I(0.5, 2), "bias": I(-0.5, 0.5)}],
+        {"advantage": np.random.default_rng(0).normal(np.repeat([0.3, -0.3], 20), 0.7)},
+        "parametric",
     ),
     "continuous, non-nested": Pair(
         [pbcm.Model(hyperbola, CURVE), pbcm.Model(approach, CURVE)],
@@ -113,14 +162,15 @@ def people(seed, pair, truth, count):
         params = pbcm.sample_prior(first, model, pair.design, pair.populations[truth])
         return pbcm.simulate(second, model, params, pair.design)
 
-    data = np.asarray(jax.vmap(person)(jax.random.split(jax.random.key(seed), STRATUM * count)))
+    data = jax.device_get(jax.vmap(person)(jax.random.split(jax.random.key(seed), STRATUM * count)))
     gof = [pbcm.fit_many(each, pair.design, data, progress=False).gof for each in pair.models]
     deviance = gof[truth]
     if n := pair.design.get("n"):
-        deviance = deviance + stats.binom.logpmf(data, n, data / n).sum(axis=1)
+        deviance = deviance + stats.binom.logpmf(data, n, data / n).reshape(len(data), -1).sum(1)
     bands = stats.rankdata(deviance, "ordinal") // (STRATUM * int(count**0.5))
     strata = np.lexsort((gof[0] - gof[1], bands)).reshape(count, STRATUM)
-    return data[rng.permutation(strata[np.arange(count), rng.integers(STRATUM, size=count)])]
+    chosen = rng.permutation(strata[np.arange(count), rng.integers(STRATUM, size=count)])
+    return [jax.tree.map(lambda leaf, i=i: leaf[i], data) for i in chosen]
 
 
 def pool(seed, pair, truth, count, m):

@@ -234,8 +234,8 @@ class Result(Printable):
         Raises:
             TooManyFailures: If failed fits could change the decision.
         """
-        plain = self._differences("A verdict")
-        return verdict(self._reference._sorted, plain, alpha)
+        self._differences("A verdict")
+        return verdict(self._reference._sorted, alpha)
 
     def verdicts(self, alpha: float = 0.05) -> "pd.DataFrame":
         """The verdict for every pair of models, one row each, uncorrected for their number.

@@ -3,7 +3,8 @@
 Replicates come from each person's estimates and not from the truth, so the mean of each person's
 statistic is slightly off. Over P people that bias grows as P, and the spread only as its root.
 Data simulated from the refits stand to those from the estimates as those stand to the truth, so the
-difference between the two rounds' means estimates the bias.
+difference between the two rounds' means estimates the bias. Near a bound it does not, and
+`faces` deals with that first.
 """
 
 import functools
@@ -16,7 +17,9 @@ import numpy as np
 from pbcm_jax.analysis.approximation import pooled
 from pbcm_jax.analysis.audit import tally
 from pbcm_jax.analysis.checks import observed_gof
+from pbcm_jax.analysis.decisions.nesting import contained
 from pbcm_jax.analysis.decisions.rules import bic_of
+from pbcm_jax.analysis.faces import on_the_same_face
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.records.record import Observation, Record, merged_errors
 from pbcm_jax.analysis.records.shards import select
@@ -47,9 +50,10 @@ def summed(records: list[Record]) -> Record:
         status[fresh] = record.status[fresh]
         flags |= np.where(fresh, record.flags, record.flags & ~np.uint8(Flag.SOURCE_FAILED))
     arrays = {
-        field: _add([getattr(record, field) for record in records])
-        for field in ("gof", "deviance", "double_gof", "double_deviance")
+        field: _add([getattr(record, field) for record in records]) for field in ("gof", "deviance")
     }
+    *rounds, sparsity = zip(*map(_on_real_faces, records), strict=True)
+    arrays["double_gof"], arrays["double_deviance"] = map(_add, rounds)
     status[(status == Status.CONVERGED) & (arrays["gof"] == np.inf)] = Status.IMPOSSIBLE
     settings = {
         key: value
@@ -64,6 +68,8 @@ def summed(records: list[Record]) -> Record:
     settings["no_deviance"] = {
         name: why for r in records for name, why in r.settings.get("no_deviance", {}).items()
     }
+    settings["contains"] = contained(records)
+    settings["same_faces"] = None if None in sparsity else float(1 / np.mean(sparsity))
     settings |= {"errors": merged_errors(records), "approximation": pooled(records)}
     n_params = _add([record.n_params for record in records])
     n_trials = _add([record.n_trials for record in records])
@@ -83,7 +89,25 @@ def summed(records: list[Record]) -> Record:
     )
 
 
-def _add(values: list[Any]) -> Any:
+def _on_real_faces(record: Record) -> tuple[np.ndarray | None, np.ndarray | None, float | None]:
+    """One participant's `double_gof` and `double_deviance`, and how often a replicate is reused."""
+    gof, deviance, changes = record.double_gof, record.double_deviance, record.double_faces
+    if gof is None or deviance is None or changes is None:
+        share = record.settings.get("same_faces")  # It may itself be a sum.
+        return gof, deviance, share and 1 / share
+    gof, deviance, shares = gof.copy(), deviance.copy(), []
+    for g in range(len(gof)):
+        # The rivals' fits go in as differences, which impossible data do not drown in noise.
+        own = gof[g, :, :, g, None].copy()
+        known = np.nan_to_num(deviance[g, :, :, None])  # A model may have none.
+        rounds, share = on_the_same_face(np.dstack([own, known, gof[g] - own]), changes[g])
+        gof[g] = rounds[..., :1] + rounds[..., 2:]
+        deviance[g] = np.where(np.isnan(deviance[g]), np.nan, rounds[..., 1])
+        shares.append(share)
+    return gof, deviance, 1 / min(shares)
+
+
+def _add(values: Sequence[Any]) -> Any:
     if any(value is None for value in values):
         return None
     with np.errstate(invalid="ignore"):
@@ -131,7 +155,7 @@ def corrected(record: Record) -> Record:
     seen, tolerance = record.observation, record.tie_tolerance
     assert seen is not None
     gof, deviance = np.empty_like(record.gof), np.empty(record.gof.shape[:2])
-    real = observed_gof(record, "A total")
+    real, inside = observed_gof(record, "A total"), contained([record])
     for g, name in enumerate(record.names):
         own = record.double_gof[g, :, :, g]
         gof[g] = _shifted(own)[:, None]
@@ -139,8 +163,8 @@ def corrected(record: Record) -> Record:
             gaps = record.double_gof[g, :, :, f] - own
             moved = _shifted(gaps, [0, float(real[f]) - float(real[g])], tolerance)
             # A model cannot fit better than one that contains it.
-            lower = 0 if np.all(~(gaps < -tolerance)) else -np.inf
-            gof[g, :, f] += np.clip(moved, lower, 0 if np.all(~(gaps > tolerance)) else np.inf)
+            lower = 0 if record.names[f] in inside[name] else -np.inf
+            gof[g, :, f] += np.clip(moved, lower, 0 if name in inside[record.names[f]] else np.inf)
         kept = [0, seen.deviance.get(name, 0)]
         deviance[g] = _shifted(record.double_deviance[g], kept, 2 * tolerance)
     status = np.select(  # The rounds keep no statuses, so any that is a failure will do.
@@ -152,7 +176,7 @@ def corrected(record: Record) -> Record:
         status=status.astype(np.uint8),
         flags=np.zeros_like(record.flags),
         deviance=deviance,
-        settings=record.settings | {"corrected": True},
+        settings=record.settings | {"corrected": True, "contains": inside},
     )
 
 

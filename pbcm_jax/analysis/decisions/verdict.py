@@ -9,12 +9,12 @@ from pbcm_jax.analysis.adequacy import adequacy, missing_in_words
 from pbcm_jax.analysis.checks import check_alpha, observed_gof
 from pbcm_jax.analysis.decisions.differences import Differences
 from pbcm_jax.analysis.decisions.evidence_ratio import EvidenceRatio, evidence_ratio
+from pbcm_jax.analysis.decisions.nesting import contained
 from pbcm_jax.analysis.decisions.tails import probability, tail_error
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.failures import refusal
 
 _TELLING = 3  # An evidence ratio beyond this is not "no difference".
-_NEARLY_ALL = 0.99  # Leaves room for a rare local optimum.
 
 
 @dataclass(frozen=True, repr=False)
@@ -168,19 +168,8 @@ def decide(names: tuple[str, ...], rejected: list[bool]) -> str:
     return names[rejected.index(False)]
 
 
-def _contains_rival(differences: Differences, model: int) -> bool:
-    """Whether, as fitted, it does as well as its rival on the real data and on the rival's own."""
-    side, sample = (1, -1)[model], differences.samples[1 - model]
-    assert differences.observed is not None
-    return bool(
-        differences.record.settings.get("kind") == "informed"
-        and side * differences.observed <= 0
-        and np.count_nonzero(side * sample <= 0) >= _NEARLY_ALL * len(sample)
-    )
-
-
-def verdict(differences: Differences, plain: Differences, alpha: float) -> Verdict:
-    """See `Result.verdict`. `plain` are the deltas before any correction of a group's total."""
+def verdict(differences: Differences, alpha: float) -> Verdict:
+    """See `Result.verdict`."""
     check_alpha(alpha)
     record, m = differences.record, differences.m
     observed_gof(record, "A verdict")
@@ -195,8 +184,8 @@ def verdict(differences: Differences, plain: Differences, alpha: float) -> Verdi
                 f"No verdict: the p of {name} lies between {least:.2g} and {p_values[name]:.2g}, "
                 "depending on the replicates in which a fit failed.",
             )
-        if least < alpha and _contains_rival(plain, i):
-            rival = record.names[1 - i]
+        rival = record.names[1 - i]
+        if least < alpha and rival in contained([record])[name]:
             notes.append(
                 f"Despite its p, {name} is not rejected: it fits whatever {rival} produces at "
                 f"least as well as {rival} does, so no data can count against it alone."
@@ -215,6 +204,10 @@ def verdict(differences: Differences, plain: Differences, alpha: float) -> Verdi
             "These figures are corrected for the bias of simulating from each participant's "
             "estimates."
         )
+        notes += [
+            "Caution: this result was saved without the bounds that each fit lies on. Where the "
+            "truth is on a bound or a tie, it rejects a true model too often. Run it again."
+        ] * (record.settings.get("same_faces") is None)
     return Verdict(
         decision=decide(record.names, [name in rejected for name in record.names]),
         alpha=alpha,

@@ -72,6 +72,8 @@ class Record:
     # those. NaN where a fit failed.
     double_gof: np.ndarray | None = None  # (K, m, 2, K).
     double_deviance: np.ndarray | None = None  # (K, m, 2).
+    # (K, m, 2, 2): the bounds that the generator's own fit has left, and those it has reached.
+    double_faces: np.ndarray | None = None
 
 
 def merged_errors(records: Sequence[Record]) -> dict[str, list[str]]:
@@ -84,5 +86,6 @@ def merged_errors(records: Sequence[Record]) -> dict[str, list[str]]:
 
 
 # Replicates are on axis 1 of these fields, and on axis 0 of the leaves of the others.
-BY_GENERATOR = ("gof", "status", "flags", "rejected", "deviance", "double_gof", "double_deviance")
+DOUBLED = ("double_gof", "double_deviance", "double_faces")
+BY_GENERATOR = ("gof", "status", "flags", "rejected", "deviance", *DOUBLED)
 PARAMETERS = ("generating", "fitted")

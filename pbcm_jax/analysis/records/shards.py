@@ -69,6 +69,7 @@ def select_models(record: Record, indices: Sequence[int]) -> Record:
         deviance=rows(record.deviance),
         double_gof=None if double is None else double[..., list(indices)],
         double_deviance=rows(record.double_deviance),
+        double_faces=rows(record.double_faces),
         generating=by_name(record.generating),
         fitted=record.fitted and {name: by_name(record.fitted[name]) for name in names},
         observation=seen,

@@ -13,15 +13,15 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pbcm_jax.analysis.records import participants
-from pbcm_jax.analysis.records.record import Observation, Record
+from pbcm_jax.analysis.records.record import DOUBLED, Observation, Record
 from pbcm_jax.outcome import Fit, Status
 
-FORMAT, VERSION = "pbcm_jax", 3
+FORMAT, VERSION = "pbcm_jax", 4
 PathLike = str | os.PathLike[str]
 Saved = Record | dict[Any, Record]  # One result, or a group's by participant.
 _PLAIN = ("names", "tie_tolerance", "settings", "n_params", "n_trials", "bic_penalties")
 _NAMED = ("replicates", "gof", "status", "flags")
-_TREES = ("rejected", "generating", "fitted", "design", "deviance", "double_gof", "double_deviance")
+_TREES = ("rejected", "generating", "fitted", "design", "deviance", *DOUBLED)
 
 
 class DamagedFile(ValueError):

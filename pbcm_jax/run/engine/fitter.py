@@ -16,6 +16,7 @@ from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.distributions.faults import Faults, data_faults, refuse_faults
 from pbcm_jax.core.fitting import plan
 from pbcm_jax.core.fitting.endpoint import Endpoint
+from pbcm_jax.core.fitting.face import faces
 from pbcm_jax.core.fitting.plan import Effort, Origin, Policy, Stage
 from pbcm_jax.core.fitting.problem import Gof, Problem
 from pbcm_jax.core.fitting.search import Fits, Outcome, Shape, in_turns, search
@@ -234,6 +235,11 @@ class Fitter:
             return self._zeros
         data = self._typed(rows.data, self.problem.shapes)
         return _saturated(self._blank, data, rows.real)
+
+    def faces(self, rows: Rows, params: Params) -> Array:
+        """Which lower and then upper bounds these fits to a block lie on."""
+        data = jax.tree.map(self._typed, rows.data, self.problem.shapes)
+        return faces(self.problem, data, params, rows.real, rows.tolerance)
 
     def has_baseline_of(self, other: "Fitter") -> bool:
         n, other_n = (getattr(fitter.blank, "n", 0) for fitter in (self, other))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from pbcm_jax.analysis.approximation import Approximations
-from pbcm_jax.analysis.records.record import BY_GENERATOR, PARAMETERS, Observation, Record
+from pbcm_jax.analysis.records.record import BY_GENERATOR, DOUBLED, PARAMETERS, Observation, Record
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
 from pbcm_jax.core.closure import Closure, digest, fingerprint
 from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
@@ -18,7 +18,7 @@ from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
 from pbcm_jax.core.keys import DATA, RESAMPLE, SECOND_ROUND, Stream, stream_number
 from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.rows import download, length, pieces, repeated, stacked
+from pbcm_jax.core.rows import download, length, pieces, repeated, rows_of, stacked, upload
 from pbcm_jax.outcome import Flag, Status, is_answer
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.audit import (
@@ -47,6 +47,7 @@ class Round(NamedTuple):
     rejected: np.ndarray
     fits: dict[str, Fitted]
     deviance: np.ndarray  # Of that model's own fits. NaN if it has none, or where they failed.
+    faces: np.ndarray | None  # In a group, of those fits too.
 
 
 class Study:
@@ -74,6 +75,7 @@ class Study:
         self.resolution = max(fitter.resolution for fitter in fitters)
         self.observation: Observation | None = None
         self._observed: dict[str, Observed] = {}
+        self._faces: dict[str, np.ndarray] = {}
         self.saturated: dict[str, Saturated | str] = {}
         self.plans: dict[str, Plan] = {}
         self.pilot_starts: dict[str, int] = {}
@@ -206,17 +208,19 @@ class Study:
         rows = generator.rows(
             drawn.data, index + stream_number(source), audited, self.miss_tolerance
         )
-        found, baseline = {}, generator.baseline(rows)
+        found, baseline, faces = {}, generator.baseline(rows), None
         for name in names:
             fitter, truth = self.fitters[name], drawn.x if name == source else None
             outcome = fitter.search(self.plans[name].policies[source], rows._replace(points=truth))
             wanted = self.keep_params and purpose == DATA or self.in_group and name == source
+            if name == source and self.in_group and fitter.size:
+                faces = fitter.faces(rows, outcome.fits.params)
             found[name] = (
                 outcome.fits._replace(params=outcome.fits.params if wanted else {}),
                 outcome.state.best.x if keep else None,
                 None if fitter.has_baseline_of(generator) else fitter.baseline(rows),
             )
-        found, baseline = download((found, baseline), len(index))
+        found, baseline, faces = download((found, baseline, faces), len(index))
         fits = {}
         for name in names:
             own, x, other = found[name]
@@ -233,7 +237,15 @@ class Study:
         deviance, saturated = np.full(len(index), np.nan), self.saturated.get(source)
         if source in fits and isinstance(saturated, Saturated):
             deviance = saturated.deviance(generator, _answers(fits[source]), baseline)
-        return Round(drawn.params, drawn.rejected, fits, deviance)
+        return Round(drawn.params, drawn.rejected, fits, deviance, faces)
+
+    def _real_face(self, name: str) -> np.ndarray:
+        if name not in self._faces:
+            fitter, real = self.fitters[name], rows_of(self._observed[name].fit.params, None)
+            data, params = upload((self.batch, real), fitter.block)
+            rows = fitter.rows(data, np.zeros(1), tolerance=self.miss_tolerance)
+            self._faces[name] = download(fitter.faces(rows, params), 1)
+        return self._faces[name]
 
     def _double_bootstrap(self, source: str, index: np.ndarray, main: Round) -> list[Round]:
         """Fits to data from the estimates, and to data from the refits. `main` may be either."""
@@ -247,6 +259,15 @@ class Study:
         refits = first.fits[source]
         params = or_else(np.isfinite(_answers(refits)), refits.params, estimates)
         return [first, self._round(source, index, params, self.names, SECOND_ROUND)]
+
+    def _store_rounds(self, record: Record, g: int, rounds: Sequence[Round]) -> None:
+        gof, deviance, faces = (getattr(record, field)[g] for field in DOUBLED)
+        for r, each in enumerate(rounds):
+            gof[:, r] = np.transpose([*map(_answers, each.fits.values())])
+            deviance[:, r] = each.deviance
+            if each.faces is not None:
+                before = rounds[0].faces if r else self._real_face(self.names[g])
+                faces[:, r] = np.sum([before > each.faces, before < each.faces], axis=2).T
 
     def compute(self, index: np.ndarray) -> list[np.ndarray]:
         """These replicates, at most a block of them, as the `columns` of a record."""
@@ -267,10 +288,8 @@ class Study:
                 record.flags[g, :, f] = fits.flags | (spoilt * np.uint8(Flag.SOURCE_FAILED))
                 if record.fitted:
                     _fill(record.fitted[source][name], fits.params)
-            if record.double_gof is not None and record.double_deviance is not None:
-                for r, each in enumerate(self._double_bootstrap(source, index, main)):
-                    record.double_gof[g, :, r] = np.transpose([*map(_answers, each.fits.values())])
-                    record.double_deviance[g, :, r] = each.deviance
+            if self.in_group:
+                self._store_rounds(record, g, self._double_bootstrap(source, index, main))
         if (
             self.gof == "nll"
             and self.tie_tolerance > self.resolution + _COARSEST_TIE
@@ -304,6 +323,7 @@ class Study:
         if self.in_group:
             arrays["double_gof"] = np.zeros((k, m, 2, k))
             arrays["double_deviance"] = np.zeros((k, m, 2))
+            arrays["double_faces"] = np.zeros((k, m, 2, 2), np.uint16)
         if self.keep_params:
             arrays["generating"] = {g: params(g) for g in self.names}
             arrays["fitted"] = {g: {f: params(f) for f in self.names} for g in self.names}

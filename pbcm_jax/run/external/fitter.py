@@ -38,6 +38,7 @@ from pbcm_jax.run.external.simulator import ExternalSimulator
 
 _THRIFT, _THOROUGH_STARTS = 8, 32  # A descent costs a thousand compiled ones.
 _USUAL_RESOLUTION = 1e-4  # Of another program's fits: about what SciPy's defaults reach.
+_ON_BOUND = 1e-3  # Of a range: how far short of a bound that does not press a fit may stop.
 _ROUNDING = 1e-6  # By how much, relatively, a program's estimate may lie outside its space.
 
 
@@ -109,6 +110,12 @@ class ExternalFitter(Fitter):
     def check(self, data: PyTree, label: str, *, many: bool) -> None:
         if not many:
             self.count_trials(data)
+
+    def faces(self, rows: Rows, params: Params) -> Array:
+        """By distance, since the model may have no GOF but that of its own fits."""
+        x, box = _encoded(self._spaces, params, self._zeros)[0], self._box
+        width = np.where(np.isfinite(box.upper - box.lower), box.upper - box.lower, 1)
+        return jnp.hstack([x - box.lower, box.upper - x]) <= _ON_BOUND * np.tile(width, 2)
 
     def fit_thoroughly(self, datasets: PyTree) -> Fitted:
         solver = replace(self.solver, starts=self.solver.starts or _THOROUGH_STARTS)
