@@ -12,16 +12,26 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-FUNCTIONS = ["exp", "log", "log1p", "sqrt", "cos", "sin", "where"]
+FUNCTIONS = ["exp", "log", "log1p", "sqrt", "cos", "sin", "where", "maximum"]
+FUNCTIONS += ["asarray", "stack", "diagonal"]
 SPECIAL = ["expit", "ndtr", "log_ndtr", "gammaln", "i0e"]
 
 
-def namespace(arrays, functions):
+def namespace(arrays, functions, **linear_algebra):
     names = {name: getattr(arrays, name) for name in FUNCTIONS}
-    return SimpleNamespace(**names, **{name: getattr(functions, name) for name in SPECIAL})
+    names |= {name: getattr(functions, name) for name in SPECIAL}
+    return SimpleNamespace(**names, **linear_algebra)
 
 
-NUMPY = namespace(np, special)
+def _cholesky(matrices):
+    """NaN for a matrix that has no factor, where NumPy would raise for the whole batch."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return np.array([*map(_cholesky, matrices)]) if matrices.ndim > 2 else matrices * np.nan
+
+
+NUMPY = namespace(np, special, cholesky=_cholesky, eigh=np.linalg.eigh, whiten=np.linalg.solve)
 
 
 class Parameter(NamedTuple):

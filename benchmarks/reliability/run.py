@@ -9,6 +9,7 @@ import multiprocessing
 import development
 import held_out
 import jax
+import new_kinds
 import numpy as np
 import oracle
 from cases import Rmsd
@@ -16,8 +17,12 @@ from variants import variant
 
 import pbcm_jax as pbcm
 
-GROUPS = {"development": development.CASES, "held out": held_out.CASES}
-CASES = held_out.CASES | development.CASES
+GROUPS = {
+    "development": development.CASES,
+    "held out": held_out.CASES,
+    "new kinds": new_kinds.CASES,
+}
+CASES = new_kinds.CASES | held_out.CASES | development.CASES
 NATS, SHARE_OF_RMSD = 1e-3, 1e-4  # How far above the judge a fit is wrong.
 ROUTES = "fit", "fit_many", "fit_many, by agreement"
 

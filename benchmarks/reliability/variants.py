@@ -12,7 +12,13 @@ from cases import Binomial, Density, Learner, Normal, Poisson, Rmsd, namespace
 
 import pbcm_jax as pbcm
 
-JAX = namespace(jnp, jax.scipy.special)
+JAX = namespace(
+    jnp,
+    jax.scipy.special,
+    cholesky=jnp.linalg.cholesky,
+    eigh=jnp.linalg.eigh,
+    whiten=functools.partial(jax.scipy.linalg.solve_triangular, lower=True),
+)
 # Generous bounds are the same numbers in any units. Each model takes one of these styles.
 GENEROUS = [(0, 1e15), (1e-18, 1e18), (0, np.inf)]
 
