@@ -188,8 +188,10 @@ def rejections(results, size, experiments):
     rng, found = np.random.default_rng(0), []
     order = np.concatenate([rng.permutation(len(results)) for _ in range(experiments)])
     groups = (np.unique(order[i * size : (i + 1) * size]) for i in range(experiments))
+    # A total of totals is the same total, and matches each person's replicates only once.
+    totals = [pbcm.GroupResult({0: result}).total for result in results] if size > 1 else results
     for group in groups:
-        members = {i: results[i] for i in group}
+        members = {i: totals[i] for i in group}
         try:
             verdict = (pbcm.GroupResult(members).total if size > 1 else results[group[0]]).verdict()
         except pbcm.TooManyFailures:
