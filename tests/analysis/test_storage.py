@@ -63,6 +63,14 @@ def test_a_version_2_file_still_opens():
     assert "Fit audit" in str(result)
 
 
+def test_a_version_3_group_still_opens_and_says_what_it_lacks():
+    group = load(Path(__file__).with_name("version_3.npz"))
+    assert list(group) == ["first", 2]
+    assert group[2].record.double_gof.sum() == pytest.approx(552.5717381234234, rel=1e-14)
+    assert group.total.verdict().p_values == {"fair": 0.16, "unfair": 0.64}
+    assert "saved without the bounds" in " ".join(str(group).split())
+
+
 def test_a_failed_write_destroys_nothing_and_leaves_nothing(tmp_path, monkeypatch):
     path = tmp_path / "result.npz"
     write(full_record(), path)
@@ -101,9 +109,9 @@ def test_foreign_newer_and_missing_files(tmp_path, monkeypatch):
     with pytest.raises(DamagedFile, match="not a result saved by pbcm_jax"):
         load(tmp_path / "other.npz")
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "VERSION", 4)
+        patch.setattr(storage, "VERSION", 5)
         write(full_record(), tmp_path / "new.npz")
-    with pytest.raises(ValueError, match="version 4.*Upgrade") as caught:
+    with pytest.raises(ValueError, match="version 5.*Upgrade") as caught:
         load(tmp_path / "new.npz")
     assert not isinstance(caught.value, DamagedFile)  # A checkpoint must not discard it.
     with pytest.raises(FileNotFoundError):
@@ -118,7 +126,7 @@ def test_the_header_is_plain_json(tmp_path):
     write(full_record(), tmp_path / "r.npz")
     with zipfile.ZipFile(tmp_path / "r.npz") as archive, archive.open("header.npy") as member:
         header = json.loads(np.load(member).tobytes())
-    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 3, ["A", "B"])
+    assert (header["format"], header["version"], header["names"]) == ("pbcm_jax", 4, ["A", "B"])
 
 
 def test_interleaved_shards_join_in_any_order(tmp_path):

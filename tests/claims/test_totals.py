@@ -1,5 +1,7 @@
 """A group's total holds its level, or gives no verdict."""
 
+from dataclasses import replace
+
 import calibration
 import matplotlib.pyplot as plt
 import numpy as np
@@ -103,3 +105,45 @@ def test_a_model_that_fits_real_recognition_data_is_not_doubted(shared):
     name = "unequal variance"
     assert stats.chi2.sf(seen.deviance[name], seen.df[name]) == pytest.approx(0.18, abs=0.02)
     assert name not in verdict.rejected + verdict.misfits
+
+
+@pytest.mark.slow
+def test_a_truth_on_a_bound_is_kept_and_one_beyond_it_rejected():
+    pair = calibration.PAIRS["an inequality"]
+    # Chance itself, in its exact proportions. Its summed G² is then at the middle of its law.
+    typical = stats.binom.ppf((np.arange(150) + 0.5) / 150, 50, 0.5)
+    people = {i: (pair.design, count) for i, count in enumerate([*typical, *typical - 2])}
+    group = pbcm.informed_group(0, pair.models, people, m=199, keep_params=False, progress=False)
+    true, false = (
+        pbcm.GroupResult({i: group[i] for i in range(first, first + 150)}).total.verdict()
+        for first in (0, 150)
+    )
+    name = "at least chance"
+    for p in true.p_values[name], true.adequacy[name]:
+        assert p == pytest.approx(0.5, abs=0.2)
+    assert false.rejected == [name]
+    assert false.adequacy[name] < 0.05
+
+
+@pytest.mark.slow
+def test_tied_rates_are_not_taken_for_disorder():
+    pair = calibration.PAIRS["an order with ties"]
+    total = pbcm.GroupResult(dict(enumerate(calibration.pool(0, pair, 0, 150, 199)))).total
+    verdict = total.verdict()  # The sample is stratified, so it is typical of the truth.
+    for p in verdict.p_values["ordered"], verdict.adequacy["ordered"]:
+        assert 0.2 < p < 0.8
+
+
+def test_winning_every_sum_is_not_containing():
+    rng, results = np.random.default_rng(0), {}
+    for who in range(40):
+        gof = 10 + rng.normal([[[0, -0.4]], [[3, 0]]], [0, 0.5], (2, 200, 2))
+        result = pbcm.Result.from_gof(gof, ["power", "floored"], observed=[10, 9.6], measure="nll")
+        rounds = np.stack([gof, gof], axis=2)
+        doubled = {"double_gof": rounds, "double_deviance": np.full((2, 200, 2), np.nan)}
+        settings = result.settings | {"kind": "informed"}
+        results[who] = pbcm.Result(replace(result.record, settings=settings, **doubled))
+    total = pbcm.GroupResult(results).total
+    assert (total.delta > 0).all()
+    assert total.verdict().decision == "power"
+    assert "fits whatever" not in " ".join(str(total.verdict()).split())

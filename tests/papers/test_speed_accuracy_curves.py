@@ -1,5 +1,6 @@
 """Example 4 of Wagenmakers et al. (2004)."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from recomputed import assert_agrees, assert_criterion
@@ -12,6 +13,27 @@ GENERATING = [{"A": 3, "R": 200, "I": 320}, {"A": 3.5, "V": 399, "I": 346}]
 TIMES, M = np.array([350, 400, 500, 600, 800, 1000, 1500, 2000]), 4000
 
 
+def as_users_write_them(after):
+    """The paper's equations, where `after(t, I, value)` is 0 up to the time I."""
+
+    def exponential(p, design):
+        rise = 1 - jnp.exp(-(design["t_ms"] - p["I"]) / p["R"])
+        return pbcm.Normal(after(design["t_ms"], p["I"], p["A"] * rise), design["sd"])
+
+    def diffusion(p, design):
+        curve = p["A"] / jnp.sqrt(1 + p["V"] / (design["t_ms"] - p["I"]))
+        return pbcm.Normal(after(design["t_ms"], p["I"], curve), design["sd"])
+
+    return [pbcm.Model(exponential, PAIR[0].params), pbcm.Model(diffusion, PAIR[1].params)]
+
+
+SPELLINGS = {
+    "built in": PAIR,
+    "t > I": as_users_write_them(lambda t, delay, value: jnp.where(t > delay, value, 0)),
+    "t <= I": as_users_write_them(lambda t, delay, value: jnp.where(t <= delay, 0, value)),
+}
+
+
 def test_the_diffusion_curve_that_best_fits_the_exponential():
     curve = 3 * (1 - np.exp(-(TIMES - 320) / 200))
     fit = pbcm.fit_many(PAIR[1], {"t_ms": TIMES, "sd": 0.1}, [curve], gof="rmsd", progress=False)
@@ -21,17 +43,15 @@ def test_the_diffusion_curve_that_best_fits_the_exponential():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("sd", "exponential", "diffusion", "criterion"),
-    [
+@pytest.mark.parametrize("pair", SPELLINGS.values(), ids=SPELLINGS)
+def test_table_3(pair):
+    for sd, exponential, diffusion, criterion in (
         (0.10, "0.968", "0.958", -0.007),
         (0.15, "0.887", "0.866", -0.005),
         (0.25, "0.745", "0.745", -0.005),
-    ],
-)
-def test_table_3(sd, exponential, diffusion, criterion):
-    design = {"t_ms": TIMES, "sd": sd}
-    result = pbcm.uninformed(0, PAIR, design, prior=GENERATING, m=M, gof="rmsd", progress=False)
-    assert_agrees(result.confusion()["exponential", "exponential"], exponential, M)
-    assert_agrees(result.confusion()["diffusion", "diffusion"], diffusion, M)
-    assert_criterion(result, criterion)
+    ):
+        design = {"t_ms": TIMES, "sd": sd}
+        result = pbcm.uninformed(0, pair, design, prior=GENERATING, m=M, gof="rmsd", progress=False)
+        assert_agrees(result.confusion()["exponential", "exponential"], exponential, M)
+        assert_agrees(result.confusion()["diffusion", "diffusion"], diffusion, M)
+        assert_criterion(result, criterion)
