@@ -29,7 +29,8 @@ from pbcm_jax.models.retention import (
     sum_of_exponentials,
 )
 from pbcm_jax.models.speed_accuracy import sat_diffusion, sat_exponential
-from pbcm_jax.models.trees.tree import tree, tree_data
+from pbcm_jax.models.trees.counts import tree_data
+from pbcm_jax.models.trees.tree import tree
 
 __all__ = [
     "bandit_design",

@@ -183,7 +183,6 @@ def test_malformed_text_gives_only_a_clear_error():
     [
         (THRESHOLDS.replace("(1-Do)*g", "(1-Do)g"), (), "line 2.*Write \\*"),
         (THRESHOLDS.replace("miss (1-Do)", "miss (1-do)"), (), "line 1.*'old'.*line 3.*sum to 1"),
-        (THRESHOLDS.replace("cr", "hit"), (), "line 5.*that category too"),
         (THRESHOLDS + "*" + "(a*b+c*d)^20", (), "line 5.*over 5,000"),
         (THRESHOLDS, ["Do = Dn", "G = 0.5"], "line 2.*'G' is none"),
         (THRESHOLDS, ["g = 0.5", "g = 0.4"], "fixed at 0.5"),

@@ -1,12 +1,16 @@
 """A branch's probability as a sum of products, read by a grammar of its own and never run."""
 
+import math
 import re
+import zlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 MOST_TERMS, MOST_FACTORS = 5000, 64  # In a whole model, and in one product.
 NAME, NUMBER = r"[^\W\d][\w.]*", r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _TOKEN = re.compile(rf"{NAME}|{NUMBER}|\S")
 _DEEPEST = 32
+ROUNDING = 1e-6  # By which a tree's sum may miss 1.
 
 # A linear factor such as 1 - a, as each name's coefficient. The constant's name is "".
 Factor = tuple[tuple[str, float], ...]
@@ -24,6 +28,23 @@ def parse(text: str) -> list[Term]:
     if parser.tokens:
         raise parser.stray()
     return terms
+
+
+def names_in(terms: Iterable[Term]) -> set[str]:
+    return {name for term in terms for factor in term.factors for name, _ in factor} - {""}
+
+
+def sums_to_one(terms: Iterable[Term]) -> bool:
+    """At a generic point, where each name has a value of its own."""
+
+    def value(name: str) -> float:
+        return 0.2 + 0.6 * zlib.crc32(name.encode()) / 2**32 if name else 1
+
+    total = sum(
+        coefficient * math.prod(sum(w * value(name) for name, w in each) for each in factors)
+        for coefficient, factors in terms
+    )
+    return abs(total - 1) < ROUNDING
 
 
 class _Parser(NamedTuple):

@@ -19,14 +19,14 @@ class Restricted(NamedTuple):
     places: dict[str, tuple[str, int | None]]
 
 
-def as_lines(restrictions: Any) -> list[Line]:
+def as_lines(restrictions: Any, encoding: str) -> list[Line]:
     """From texts, one text, or the path of a file."""
     if (
         isinstance(restrictions, os.PathLike)
         or isinstance(restrictions, str)
         and os.path.isfile(restrictions)
     ):
-        lines = files.read(restrictions)
+        lines = files.read(restrictions, encoding)
     else:
         texts = [restrictions] if isinstance(restrictions, str) else restrictions or ()
         if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
@@ -34,7 +34,7 @@ def as_lines(restrictions: Any) -> list[Line]:
                 f"restrictions must be a list of texts such as 'a = u', or a file, not {texts!r}."
             )
         lines = files.lines_of("\n".join(texts), "restrictions")
-    return [line for line in files.without_comments(lines) if line.text]
+    return list(files.without_comments(lines))
 
 
 def restricted(names: Sequence[str], lines: Sequence[Line]) -> Restricted:

@@ -1,9 +1,6 @@
-"""A processing tree as a `Model`, and its data by category."""
+"""A processing tree as a `Model`."""
 
-import os
-import re
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -14,71 +11,54 @@ import numpy as np
 
 from pbcm_jax.core.arrays import Numbers, PyTree
 from pbcm_jax.core.distributions.discrete import Multinomial
+from pbcm_jax.core.model.categories import laid_out, naturally
 from pbcm_jax.core.model.model import Model, Params
-from pbcm_jax.core.model.varying import Varying
 from pbcm_jax.models.trees import files
+from pbcm_jax.models.trees.expressions import ROUNDING, names_in
 from pbcm_jax.models.trees.files import Branch
 from pbcm_jax.models.trees.restrictions import Restricted, as_lines, restricted
 
 _MOST_PARAMETERS = 500
-_ROUNDING = 1e-6  # By which a tree's sum may miss 1.
 
 
-def tree(equations: Any, restrictions: Any = (), *, name: str | None = None) -> Model:
+def tree(
+    equations: Any, restrictions: Any = (), *, name: str | None = None, encoding: str = "utf-8"
+) -> Model:
     """A multinomial processing tree (Batchelder and Riefer, 1999). `tree_data` makes its data.
 
     Args:
-        equations: The path of an `.eqn` file or of MPTinR's `.model`, or the lines of an `.eqn`.
+        equations: The path of an `.eqn` file or of MPTinR's `.model`, or the lines of either.
         restrictions: Texts such as "a = u", "g = 0.5" and "G1 < G2 < G3", or the path of a file of
             them. An order becomes one `Ordered` parameter, named like "G1<G2<G3".
         name: By default the file's, with the restrictions.
+        encoding: That of the files.
     """
     is_text = isinstance(equations, str) and len(equations.splitlines()) > 1
-    lines = files.lines_of(equations, "equations") if is_text else files.read(equations)
+    lines = files.lines_of(equations, "equations") if is_text else files.read(equations, encoding)
     path = Path("tree" if is_text else equations)
-    reader = files.model_branches if path.suffix.lower() == ".model" else files.eqn_branches
-    if not (branches := reader(lines)):
+    if not (branches := files.branches_of(lines, path.suffix.lower())):
         raise ValueError(f"{path.name} has no branches.")
-    factors = (factor for branch in branches for term in branch.terms for factor in term.factors)
-    names = sorted({name for factor in factors for name, _ in factor} - {""}, key=_naturally)
+    names = sorted(names_in(term for branch in branches for term in branch.terms), key=naturally)
     if len(names) > _MOST_PARAMETERS:
         raise ValueError(
             f"{path.name} has {len(names):,} parameters, and the limit is {_MOST_PARAMETERS}."
         )
-    rules = as_lines(restrictions)
-    fn = _Trees(branches, restricted(names, rules))
+    rules = as_lines(restrictions, encoding)
+    fn = Trees(branches, restricted(names, rules))
     usual = path.stem + f"({', '.join(line.text for line in rules)})" * bool(rules)
     return Model(fn, fn.spaces, name=usual if name is None else name, check=fn.check)
 
 
-def _naturally(label: str) -> tuple[list[Any], str]:
-    """So that 10 comes after 9."""
-    parts = re.split(r"([0-9]+)", label)
-    return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else p for i, p in enumerate(parts)], label
-
-
-class _Trees:
-    """A row of probabilities for each tree, padded with categories that never occur.
-
-    Categories are sorted by label and trees by their first, so rival files need share no order.
-    """
+class Trees:
+    """A row of probabilities for each tree, padded with categories that never occur."""
 
     def __init__(self, branches: Sequence[Branch], restrictions: Restricted) -> None:
         self.spaces, self.places = restrictions
         trees: dict[str, set[str]] = {}
-        owners: dict[str, str] = {}
-        for line, own, category, _ in branches:
-            if owners.setdefault(category, own) != own:
-                raise line.error(
-                    f"tree {owners[category]!r} has that category too. Label them apart or, for "
-                    "MPTinR's own format, end the file's name in .model"
-                )
-            trees.setdefault(own, set()).add(category)
-        rows = (sorted(labels, key=_naturally) for labels in trees.values())
-        self.categories = sorted(rows, key=lambda row: _naturally(row[0]))
-        self.shape = len(trees), max(map(len, self.categories))
-        self.cells = {c: (i, j) for i, row in enumerate(self.categories) for j, c in enumerate(row)}
-        self.layout = zlib.crc32(repr(self.categories).encode()) % 2**24  # Exact in float32.
+        for branch in branches:
+            trees.setdefault(branch.tree, set()).add(branch.category)
+        self.shape = len(trees), max(map(len, trees.values()))
+        self.cells, self.layout = laid_out(trees.values())
 
         terms = [
             (self.cells[branch.category], term) for branch in branches for term in branch.terms
@@ -125,7 +105,7 @@ class _Trees:
     def _require_sums(self, branches: Sequence[Branch]) -> None:
         with np.errstate(all="ignore"):
             sums = self._probabilities(self._some_values(self.spaces, 3), np).sum(axis=-1)
-        for *_, row in np.argwhere(~(np.abs(sums - 1) < _ROUNDING))[:1]:
+        for *_, row in np.argwhere(~(np.abs(sums - 1) < ROUNDING))[:1]:
             own = [branch for branch in branches if self.cells[branch.category][0] == row]
             raise own[0].line.error(
                 f"the branches of tree {own[0].tree!r}, from here to line {own[-1].line.number}, "
@@ -173,53 +153,3 @@ class _Trees:
         return list(
             dict.fromkeys(name for (name, _), is_open in zip(free, moved, strict=True) if is_open)
         )
-
-
-def tree_data(model: Model, counts: Any) -> Any:
-    """`(design, data)` for a `tree`, from a mapping of category labels to counts, in any order.
-
-    Other labels, such as a participant's age, are ignored. A DataFrame, or the path of an `.mdt`
-    file, gives a dict of those pairs by index or title, as `fit_group` and `informed_group` take.
-    """
-    fn = getattr(model, "fn", None)
-    trees = fn.fn if isinstance(fn, Varying) else fn
-    if not isinstance(trees, _Trees):
-        raise TypeError(f"model must come from models.tree, not be {model!r}.")
-    if isinstance(counts, str | os.PathLike):
-        sets = files.mdt_sets(files.read(counts), trees.cells)
-    elif hasattr(counts, "iterrows"):
-        for label in counts.index[counts.index.duplicated()][:1]:
-            raise ValueError(f"counts has two rows for {label!r}. Give each its own index.")
-        sets = dict(counts.iterrows())
-    elif hasattr(counts, "items"):
-        return _pair(trees, counts, "counts")
-    else:
-        raise TypeError(
-            "counts must map category labels to counts, or be a DataFrame or the path of an .mdt "
-            "file."
-        )
-    if not sets:
-        raise ValueError("counts holds no data set.")
-    return {who: _pair(trees, own, f"Data set {who!r}") for who, own in sets.items()}
-
-
-def _pair(trees: _Trees, counts: Any, whose: str) -> tuple[dict[str, Any], np.ndarray]:
-    data, labels = np.zeros(trees.shape, np.int64), []
-    for key, given in counts.items():
-        labels.append(label := f"{key:g}" if isinstance(key, float) else str(key).strip())
-        if label not in trees.cells:
-            continue
-        try:
-            count = float(given)
-        except (TypeError, ValueError):
-            count = np.nan
-        if not (0 <= count < 2**53 and count.is_integer()) or labels.count(label) > 1:
-            raise ValueError(
-                f"{whose} has {given!r} for {label!r}. Give one whole count of at least 0."
-            )
-        data[trees.cells[label]] = count
-    if missing := [label for label in trees.cells if label not in labels]:
-        raise ValueError(
-            f"{whose} has no count for {missing}. Its labels are {labels}, and case matters."
-        )
-    return {"n": data.sum(axis=1), "categories": trees.layout}, data
