@@ -1,17 +1,25 @@
 """Receiver operating characteristics of confidence ratings."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pbcm_jax.analysis.result import Result
+from pbcm_jax.core.model.categories import as_label, laid_out
 from pbcm_jax.plot import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def roc(result: Result, *, z: bool = False, ax: "Axes | None" = None) -> "Axes":
+def roc(
+    result: Result,
+    *,
+    z: bool = False,
+    ratings: Sequence[Sequence[object]] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """Hits against false alarms: the real data as points, and each model's best fit as a curve.
 
     A model with `criteria` is drawn as they slide. Any other's fitted points are joined by lines.
@@ -19,6 +27,8 @@ def roc(result: Result, *, z: bool = False, ax: "Axes | None" = None) -> "Axes":
     Args:
         result: A result whose real data are ratings of old items and of new, from sure-new on.
         z: Whether the axes are normal quantiles. Rates of 0 and 1 are then left out.
+        ratings: For a model of two trees, the categories of old items and those of new, each from
+            sure-new on, as in `[["miss", "hit"], ["cr", "fa"]]`.
     """
     from scipy.special import ndtri
 
@@ -35,11 +45,10 @@ def roc(result: Result, *, z: bool = False, ax: "Axes | None" = None) -> "Axes":
             "plot.roc needs real data with two rows of ratings, for old items and for new. Use "
             "informed() or uninformed(data=...)."
         )
-    # False alarms first. A design's "old" says which row is which.
-    rows = np.argsort(design.get("old", [1, 0]) if isinstance(design, dict) else [1, 0])
+    rows, columns = _cells(design if isinstance(design, dict) else {}, ratings, shares.shape[1])
 
     def cumulated(shares: np.ndarray) -> np.ndarray:
-        rates = np.cumsum(shares[rows, :0:-1], axis=1)
+        rates = np.cumsum(shares[rows[:, None], columns][:, :0:-1], axis=1)
         return np.where(rates > 1 - 1e-12, 1, rates)
 
     def scaled(rates: np.ndarray) -> np.ndarray:
@@ -66,3 +75,23 @@ def roc(result: Result, *, z: bool = False, ax: "Axes | None" = None) -> "Axes":
     ax.set(xlabel=f"False-alarm rate{unit}", ylabel=f"Hit rate{unit}")
     style.legend(ax, entries, loc="lower right")
     return ax
+
+
+def _cells(
+    design: dict[str, Any], ratings: Sequence[Sequence[object]] | None, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of new items and of old, and each one's columns from sure-new on."""
+    if "categories" not in design:
+        if ratings is not None:
+            raise ValueError("ratings is for the data of tree_data. Leave it out.")
+        return np.argsort(design.get("old", [1, 0])), np.arange(size)
+    labels = [[*map(as_label, own)] for own in ratings or () if len(own) == size]
+    cells, layout = laid_out(labels)
+    if layout != design["categories"]:
+        raise ValueError(
+            "A tree's categories have no order, so plot.roc needs all their labels: those of old "
+            "items and those of new, each from sure-new on, as in ratings=[['miss', 'hit'], "
+            "['cr', 'fa']]."
+        )
+    places = np.array([[cells[label] for label in own] for own in labels[::-1]])
+    return places[:, 0, 0], places[..., 1]
