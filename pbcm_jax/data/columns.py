@@ -20,10 +20,11 @@ _SUMMARIES = {
     "mean",
     "average",
 }
+_EMPTY_TO_PANDAS = {"None", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "NaN", "nan"}
 
 
 class Columns:
-    """The rows of a DataFrame that are not empty. A blank cell is read as NaN."""
+    """The rows of a DataFrame that are not empty. A blank cell is NaN, or the label None."""
 
     def __init__(self, table: Any, labels: Mapping[Hashable, Any] | None) -> None:
         if not (hasattr(table, "columns") and hasattr(table, "iloc")):
@@ -105,7 +106,13 @@ class Columns:
                 "categories, or tell pandas.read_csv of it with na_values=, decimal= or thousands=."
             )
         self.refuse(name, stray, cause)
-        return np.array([*read, math.nan], float)[index]
+        for label in sorted(_EMPTY_TO_PANDAS.intersection(codes or ()) - set(distinct)):
+            cause = (
+                f"which may have been {label!r} until pandas read it. Label the empty cells as "
+                "None, or read the file with keep_default_na=False."
+            )
+            self.refuse(name, (index < 0) & (None not in (codes or ())), cause)
+        return np.array([*read, _number("", codes, truth)], float)[index]
 
     def ranks(self, name: Hashable) -> np.ndarray:
         """Numbers that sort as the column does, which may also hold times."""
@@ -183,12 +190,18 @@ def _numbers_first(entry: Any) -> tuple[bool, Any]:
 
 
 def _codes(name: Hashable, given: Any) -> dict[Any, float]:
+    import pandas as pd
+
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
         listed = isinstance(given, list | tuple | range | np.ndarray)
         pairs = [(label, code) for code, label in enumerate(given if listed else ())]
-    codes = {_tidy(label): _tidy(code) for label, code in pairs}
+    blanks = _blank(pd.Series([label for label, _ in pairs], dtype=object))
+    codes = {
+        None if blank else _tidy(label): _tidy(code)
+        for (label, code), blank in zip(pairs, blanks, strict=True)
+    }
     numeric = all(isinstance(code, int | float) for code in codes.values())
     if not (codes and numeric and len(codes) == len(pairs)):
         raise ValueError(
@@ -199,9 +212,9 @@ def _codes(name: Hashable, given: Any) -> dict[Any, float]:
 
 
 def _number(entry: Any, codes: dict[Any, float] | None, truth: bool) -> float | None:
-    """NaN for a blank, and None for what cannot be read."""
+    """NaN for a blank that has no label, and None for what cannot be read."""
     if isinstance(entry, str) and not entry:
-        return math.nan
+        return (codes or {}).get(None, math.nan)
     if codes:
         matches = set()
         for label, code in codes.items():

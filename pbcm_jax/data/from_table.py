@@ -52,7 +52,8 @@ def from_table(
         order: The columns that number a participant's rows, such as ["block", "trial"].
         feedback: The column of each trial's feedback.
         labels: For each column of categories, a list of its labels, which are coded from 0, or a
-            dict from label to number. For choices 1 and 2, write `{"choice": [1, 2]}`.
+            dict from label to number. For choices 1 and 2, write `{"choice": [1, 2]}`. The label
+            None stands for an empty cell.
         absent: The number that an empty condition stands for, such as 0 in `models.flmp`.
         missing: What an empty response, count or value is: an "error", or a row to "skip". A
             skipped trial adds nothing to `design["n"]`, or is False in `design["mask"]`.

@@ -21,11 +21,17 @@ def checked_times(
     )
     codes = np.unique(choices[made])
     stray = (choices < -1) | (choices % 1 > 0)
-    if not columns.labels(response):
+    timed, clocked = made & ~np.isnan(times), (choices == -1) & (times > 0)
+    varied = len(np.unique(times[clocked])) > 1
+    if labels := columns.labels(response):
+        # Deadlines may differ, but trials that run out are not the faster ones.
+        if varied and timed.any() and 0 not in labels.values():
+            stray |= clocked & (times < np.median(times[timed]))
+    else:
         # Codes such as 1 and 2, or -1 and 1, would be misread in silence.
         signed = np.any(choices == -1)
         stray |= made & (0 not in codes) & (signed or codes.max(initial=0) > 1)
-        stray |= (choices == -1) & (len(np.unique(times[(choices == -1) & (times > 0)])) > 1)
+        stray |= (choices == -1) & varied
         stray |= choices >= max(len(codes), 2)
     columns.refuse(response, stray, cause)
     remedy = "Fill it in, or pass missing='skip' to leave out the rows that have no data."
@@ -38,7 +44,6 @@ def checked_times(
         f"which is over {_LONGEST} s and looks like milliseconds. Divide by 1000, or drop the row."
     )
     columns.refuse(rt, made & (times > _LONGEST), cause)
-    timed = made & ~np.isnan(times)
     if timed.any() and np.median(times[timed]) < _SHORTEST_MEDIAN:
         cause = "and most times are too short for seconds. Check the column's unit."
         columns.refuse(rt, timed & (times < _SHORTEST_MEDIAN), cause)

@@ -17,6 +17,7 @@ from pbcm_jax.core.distributions.faults import Faults
 NO_RESPONSE = -1
 _LAPSE_WINDOW = 5.0  # Seconds, within which a contaminant response falls if there is no deadline.
 _SECONDS = 50  # If every time is over this, they are in milliseconds.
+EARLY = 0.9  # A clock may record a deadline as a little early, but not as under this share of it.
 
 
 def is_zero(value: Any) -> bool:
@@ -159,9 +160,15 @@ class ResponseTimes(ABC):
         late = (self._deadline > _SECONDS) & (self._deadline < jnp.inf)
         codes = [code for code in range(self.n_choices) if code != self.no_go]
         stray = f"is none of the choices {codes}; no response is -1, and needs a deadline"
+        early = silent & (rt > 0) & (rt < EARLY * self._deadline) & ~late
+        signed = (
+            "means no response, although the trial has a time before the deadline; code choices "
+            "from 0, or leave that time NaN"
+        )
         found = {
             ("['choice']", "is missing or infinite"): ~jnp.isfinite(choice),
             ("['choice']", stray): ~(self._is_overt(choice) | silent),
+            ("['choice']", signed): early,
             ("['choice']", "has a mask that is neither True nor False"): self._mask != 1,
             ("['rt']", "is missing or infinite"): timed & ~jnp.isfinite(rt),
             ("['rt']", "is not above 0"): timed & (rt <= 0),

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from pbcm_jax.core.arrays import as_array, as_float, is_whole
-from pbcm_jax.core.distributions.response_times.base import NO_RESPONSE, ResponseTimes
+from pbcm_jax.core.distributions.response_times.base import EARLY, NO_RESPONSE, ResponseTimes
 
 _LONGEST = 60  # Seconds. Anything longer is taken for milliseconds.
 
@@ -64,6 +64,13 @@ class TimeBins:
             raise ValueError(
                 f"Trial {i} has choice {choice[i]} and time {rt[i]}. Code choices from 0 to "
                 f"{self.choices - 1}, or -1 for no response, and give times in seconds."
+            )
+        # A cell has one deadline, which is no sooner than its slowest time.
+        end = min(self.edges[-1], np.max(rt, where=np.isfinite(rt), initial=0))
+        for i in np.flatnonzero((choice == NO_RESPONSE) & (rt > 0) & (rt < EARLY * end))[:1]:
+            raise ValueError(
+                f"Trial {i} has choice -1, which means no response, and yet a time of {rt[i]}. "
+                f"Code choices from 0 to {self.choices - 1}, or leave that time NaN."
             )
         return np.bincount(codes, minlength=self.outcomes)
 
