@@ -10,6 +10,7 @@ from pbcm_jax.analysis.records.participants import label as label_of
 from pbcm_jax.analysis.result import Result
 from pbcm_jax.core.arrays import PyTree, as_arrays
 from pbcm_jax.core.fitting.problem import Gof
+from pbcm_jax.core.fitting.real_data import refuse_slips
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.keys import Key, Stream
 from pbcm_jax.core.model import inputs
@@ -20,7 +21,7 @@ from pbcm_jax.run.engine.devices import Devices, Workers, on_its_devices
 from pbcm_jax.run.engine.fitter import Fitter
 from pbcm_jax.run.engine.from_data import FromData, Uncertainty
 from pbcm_jax.run.engine.preparation import errors_naming
-from pbcm_jax.run.engine.real_data import checked_data
+from pbcm_jax.run.engine.real_data import possible_data
 from pbcm_jax.run.engine.schedule import Schedule
 from pbcm_jax.run.engine.simulator import Simulator
 from pbcm_jax.run.engine.study import Study
@@ -101,7 +102,12 @@ def fitters_by_person(
                 if template.model.check:
                     template.model.check(template.model, own)
                 fitters.append(template.under(own))
-            people.append((fitters, checked_data(fitters, data, "data", many=False)))
+            people.append((fitters, possible_data(fitters, data, "data", many=False)))
+    # A slip that one person's trials leave in doubt is plain in everyone's.
+    labels = [f"the data of participant {label!r}" for label in _labels(participants)]
+    for i, model in enumerate(models):
+        pairs = [(fitters[i].design, batch) for fitters, batch in people]
+        refuse_slips(model, dict(zip(labels, pairs, strict=True)), gof)
     return people
 
 

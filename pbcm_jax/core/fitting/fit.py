@@ -13,6 +13,7 @@ from pbcm_jax.core.distributions.faults import Faults, data_faults, has_fault, r
 from pbcm_jax.core.fitting import plan
 from pbcm_jax.core.fitting.implicit import with_derivatives
 from pbcm_jax.core.fitting.problem import Gof, Problem
+from pbcm_jax.core.fitting.real_data import in_both_categories, refuse_slips
 from pbcm_jax.core.fitting.search import Outcome, Shape, in_turns, search
 from pbcm_jax.core.fitting.solvers import interior
 from pbcm_jax.core.fitting.solvers.base import Solver
@@ -58,7 +59,10 @@ def fit(
     model, gof = inputs.as_model(model), inputs.as_gof(gof)
     model = with_start(model, start)
     problem, solver = Problem(model, inputs.as_design(design, [model]), gof), as_solver(solver)
+    data = in_both_categories(problem, data, "data", many=False)
     data = inputs.as_data(data, model, problem.shapes)
+    if not under_trace((problem, data)):
+        refuse_slips(model, {"data": (problem.design, rows_of(data, None))}, gof)
     x, found, faults = rows_of(_search_each(problem, solver, rows_of(data, None)), 0)
     if not is_traced((faults, data)):
         refuse_faults(faults, data, "data")

@@ -16,6 +16,7 @@ from pbcm_jax.core.tree import Node, Static
 
 Params = dict[str, Any]
 Start = Mapping[str, Any] | Callable[[PyTree, PyTree], Mapping[str, Any]]
+RealData = Mapping[str, tuple[PyTree, PyTree]]
 
 _REMEDIES = {
     jax.errors.TracerBoolConversionError: (
@@ -52,10 +53,13 @@ class Model(Node):
             the spaces. Under another GOF, and after `fix`, it is only the first start.
         check: A function `(model, design)` that raises if the model cannot take this design.
             Unlike `fn`, it sees plain NumPy values. It is skipped for a traced design.
+        check_data: A function `(model, given)` that raises if users' data show a slip. `given`
+            maps a label for messages to `(design, data)`, for each participant. Data have a
+            leading axis of data sets. It sees neither traced data nor a run's simulations.
     """
 
     _leaves = ("_spaces", "_start_values", "_fn", "_start_fn")
-    _static = ("_names", "name", "has_fitter", "check")
+    _static = ("_names", "name", "has_fitter", "check", "check_data")
 
     def __init__(
         self,
@@ -66,12 +70,11 @@ class Model(Node):
         start: Start | None = None,
         fitter: Callable[[PyTree, PyTree], Mapping[str, Any]] | None = None,
         check: Callable[["Model", PyTree], None] | None = None,
+        check_data: Callable[["Model", RealData], None] | None = None,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function (params, design) -> distribution, not {fn!r}.")
-        self.name = getattr(fn, "__name__", type(fn).__name__) if name is None else name
-        if not isinstance(self.name, str) or not self.name.strip():
-            raise TypeError(f"name must be some text, not {name!r}.")
+        self.name = _as_name(getattr(fn, "__name__", type(fn).__name__) if name is None else name)
         if not isinstance(params, Mapping):
             raise TypeError(
                 f"params of model {self.name!r} must be a dict such as {{'a': Interval(0, 1)}}."
@@ -90,8 +93,10 @@ class Model(Node):
         self.has_fitter, start = fitter is not None, fitter or start
         if check is not None and not callable(check):
             raise TypeError(f"check must be a function (model, design), not {check!r}.")
+        if check_data is not None and not callable(check_data):
+            raise TypeError(f"check_data must be a function (model, given), not {check_data!r}.")
         self._fn: Static | Node = Static(fn)
-        self.check = check
+        self.check, self.check_data = check, check_data
         self._names, self._spaces = tuple(params), tuple(params.values())
         self._start_fn: Static | Node = Static(start if callable(start) else None)
         self._start_values = (
@@ -118,12 +123,18 @@ class Model(Node):
         """The number of free parameters."""
         return sum(space.n_free for space in self._spaces)
 
+    def named(self, name: str) -> "Model":
+        """The same model under another name."""
+        model = copy.copy(self)
+        model.name = _as_name(name)
+        return model
+
     def fix(self, /, **values: Any) -> "Model":
         """The nested model in which these parameters are fixed, named like `power(b=0.5)`."""
         values = self.checked(values, "fix", partial=True)
         fixed = {name: _point(value) for name, value in values.items()}
         shown = ", ".join(f"{name}={_short(value)}" for name, value in values.items())
-        nested = Model(self.fn, self.params | fixed, name=f"{self.name}({shown})", check=self.check)
+        nested = self._like(self.fn, self.params | fixed, name=f"{self.name}({shown})")
         return nested.starting_at(self.start)
 
     def vary(self, name: str, by: str, levels: int) -> "Model":
@@ -145,9 +156,9 @@ class Model(Node):
         def check(model: Model, design: PyTree) -> None:
             factor.check(design, f"model {model.name!r}")
             if self.check:
-                self.check(self, design)
+                self.check(self.named(model.name), design)
 
-        return Model(
+        return self._like(
             fn,
             spaces,
             name=f"{self.name}({name} by {by})",
@@ -160,12 +171,19 @@ class Model(Node):
         if isinstance(start, Mapping):
             fixed = {name for name, space in self.params.items() if not space.n_free}
             start = {name: value for name, value in start.items() if name not in fixed}
-        return Model(self.fn, self.params, name=self.name, start=start, check=self.check)
+        return self._like(self.fn, self.params, start=start)
+
+    def _like(
+        self, fn: Callable[[Params, PyTree], Any], params: Mapping[str, Space], **changes: Any
+    ) -> "Model":
+        changes = {"name": self.name, "check": self.check, "check_data": self.check_data} | changes
+        return Model(fn, params, **changes)
 
     def with_code(self, fn: Static | Node, start: Static | Node | None = None) -> "Model":
-        """This model with other functions in place of its own, and no `check`."""
+        """This model with other functions in place of its own, and no checks."""
         model = copy.copy(self)
-        model._fn, model._start_fn, model.check = fn, start or self._start_fn, None
+        model._fn, model._start_fn = fn, start or self._start_fn
+        model.check = model.check_data = None
         return model
 
     def start_for(self, design: PyTree, data: PyTree) -> Params:
@@ -234,6 +252,12 @@ class Model(Node):
         except tuple(_REMEDIES) as error:
             remedy = next(text for kind, text in _REMEDIES.items() if isinstance(error, kind))
             raise TypeError(f"JAX cannot trace model {self.name!r}. {remedy}") from error
+
+
+def _as_name(name: object) -> str:
+    if not isinstance(name, str) or not name.strip():
+        raise TypeError(f"name must be some text, not {name!r}.")
+    return name
 
 
 def _unwrapped(code: Static | Node) -> Any:
