@@ -62,7 +62,7 @@ def test_each_step_of_a_learner_gets_its_own_trials_value(name):
 
 def test_the_models_own_check_still_runs():
     model = pbcm.models.power().vary("b", "list", 2)
-    with pytest.raises(ValueError, match="holds 0, where model 'power' is infinite"):
+    with pytest.raises(ValueError, match=r"holds 0, where model 'power\(b by list\)' is inf"):
         pbcm.fit(model, {"t": [0, 1], "n": 5, "list": [0, 1]}, [5, 3])
 
 

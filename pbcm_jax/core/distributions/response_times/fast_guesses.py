@@ -54,7 +54,7 @@ def _unguarded(distribution: object, axes: int) -> np.ndarray:
 
 
 def _has_gap(times: np.ndarray) -> np.ndarray:
-    """Whether a few of each row's sorted times lie far below the rest. Less will do if those crowd."""
+    """Whether a few of each row's sorted times lie far below the rest, for how those spread."""
     counts = np.isfinite(times).sum(axis=1, keepdims=True)
     ranks = np.arange(1, times.shape[1])
     fast, following = times[:, :-1], times[:, 1:]
