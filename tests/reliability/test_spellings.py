@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 from scipy import optimize, stats
+from users_own import Density
 
 import pbcm_jax as pbcm
 
@@ -63,6 +64,27 @@ def test_a_curve_that_is_finite_at_nan():
     fit = pbcm.fit(model, LEVELS, counts)
     assert fit.ok
     assert fit.gof == pytest.approx(11.33426, abs=1e-5)
+
+
+EDGES = {
+    "select": lambda y, shift, inside: jnp.select([y >= shift], [inside], -jnp.inf),
+    "cond": lambda y, shift, inside: lax.cond(jnp.any(y < shift), lambda: -jnp.inf, inside.sum),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edge", EDGES.values(), ids=EDGES)
+def test_the_edge_of_a_support_is_found_without_where(edge):
+    def waiting(p, like):
+        def log_prob(y):
+            return edge(y, p["shift"], -(y - p["shift"]) / p["mean"] - jnp.log(p["mean"]))
+
+        return Density(log_prob, lambda key: like)
+
+    y = 2 + np.random.default_rng(0).exponential(1, 20)
+    fit = pbcm.fit(pbcm.Model(waiting, {"shift": I(0, 10), "mean": I(0.01, 10)}), np.ones(20), y)
+    assert fit.ok
+    assert fit.gof == pytest.approx(20 * np.log(y.mean() - y.min()) + 20, abs=1e-6)
 
 
 @pytest.mark.slow

@@ -196,12 +196,18 @@ class Program:
             {None: float(value)} if isinstance(value, int | float | np.generic) else {}
             for value in map(_scalar, self._slots)
         ]
+        stacks = {
+            s.outputs[0]: s.inputs for s in self._steps if s.equation.primitive.name == "stack"
+        }
         for number, step in enumerate(self._steps):
             name, inputs = step.equation.primitive.name, [known[i] for i in step.inputs]
             if name in _COMPARISONS and step.varies:
                 if step.equation.invars[0].aval.dtype == float_dtype():
                     known[step.outputs[0]] = {(number, case): case for case in (False, True)}
                 continue
+            if name == "argmax" and step.equation.invars[0].aval.dtype == bool:
+                # `jnp.select` finds the first of its stacked conditions that holds.
+                inputs = [known[i] for i in stacks.get(step.inputs[0], ())]
             fixed = [i not in self._varying for i in step.inputs]
             for case in {case for each in inputs for case in each}:
                 value = _consequence(name, [k.get(case, k.get(None)) for k in inputs], fixed, case)
@@ -294,6 +300,9 @@ def _consequence(
     first, given = inputs[0], [value for value in inputs if value is not None]
     if name in _MOVES:
         return first
+    if name == "argmax":
+        place = next((i for i, value in enumerate(inputs) if value != 0), 0)
+        return None if inputs[place] is None else place
     if name == "not":
         return None if first is None else not first
     if name in ("and", "or", "reduce_and", "reduce_or"):

@@ -143,7 +143,7 @@ def as_models(models: Any, least: int = 2) -> list[Model]:
     for name in names:
         if names.count(name) > 1:
             raise ValueError(
-                f"models has two named {name!r}. Tell them apart with Model(..., name=...)."
+                f"models has two named {name!r}. Tell them apart with model.named(...)."
             )
     return list(models)
 
