@@ -26,7 +26,8 @@ _MOST_GROUPS, _LEAST_GROUPS, _MEMBERS = (
     2**19,
 )  # The last is over all of a row's groups.
 _MOST_MEMBERS = 2000
-_CLOSE, _WIDENING, _DRAWS = 0.3, 0.7, 128  # A lead, in about its sds; and for the sampling.
+_CLOSE, _WIDENING, _PAIRS = 0.3, 0.7, 64  # A lead, in about its sds; and for the sampling.
+_CHALLENGERS = 3
 _METHODS = {"random effects": "random effects by {}", "sum": "the best sum by {} wins"}
 _RULES = {"nominal": "the fit alone", "aic": "AIC", "bic": "BIC"}
 
@@ -213,13 +214,32 @@ def _frequencies(likelihoods: np.ndarray) -> np.ndarray:
         squares = (counts + 1) * (counts + 2 * chances) / ((total + 1) * (total + 2))
         counts = means * np.sum(means - squares, axis=0) / np.sum(squares - means**2, axis=0)
     means, counts, rng = means.T, np.maximum(_WIDENING * counts.T, 1), np.random.default_rng(0)
-    leads = np.diff(np.sort(means, axis=1)[:, -2:], axis=1)[:, 0]
-    close = np.flatnonzero(leads < _CLOSE / np.sqrt(counts.sum(axis=1)))
-    for rows in np.array_split(close, 1 + len(close) * len(likelihoods) // 2**12):
-        draws = rng.gamma(counts[rows, :, None], size=(len(rows), counts.shape[1], _DRAWS))
-        draws /= draws.sum(axis=1, keepdims=True)
-        logs = np.log(likelihoods[:, rows].swapaxes(0, 1) @ draws).sum(axis=1)
-        logs -= np.sum((counts[rows, :, None] - 1) * np.log(draws), axis=1)
-        weights = np.exp(logs - logs.max(axis=1, keepdims=True))
-        means[rows] = (draws @ weights[..., None])[..., 0] / weights.sum(axis=1, keepdims=True)
+    groups, order = np.arange(len(means)), np.argsort(-means, axis=1)
+    near = means.max(axis=1) - _CLOSE / np.sqrt(counts.sum(axis=1))
+    for rivals in order.T[1 : 1 + _CHALLENGERS]:
+        close = np.flatnonzero(means[groups, rivals] > near)
+        for rows in np.array_split(close, 1 + len(close) * len(likelihoods) // 2**12):
+            pairs = np.column_stack([rivals[rows], means[rows].argmax(axis=1)])
+            lead = _lead(likelihoods[:, rows].swapaxes(0, 1), counts[rows], pairs, rng)
+            means[rows, rivals[rows]] = means[rows].max(axis=1) + lead
     return means
+
+
+def _lead(
+    likelihoods: np.ndarray, counts: np.ndarray, pairs: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each group, the posterior mean of the first of a pair's frequencies less the second's.
+
+    Each draw is used again with the two swapped. The error then shrinks with the evidence between
+    them, where that of independent draws would drown weak evidence.
+    """
+    rows, counts = np.arange(len(pairs))[:, None], counts.copy()
+    counts[rows, pairs] = counts[rows, pairs].mean(axis=1, keepdims=True)
+    draws = rng.gamma(counts[..., None], size=(*counts.shape, _PAIRS))
+    draws = np.tile(draws / draws.sum(axis=1, keepdims=True), 2)
+    draws[rows, pairs, _PAIRS:] = draws[rows, pairs[:, ::-1], :_PAIRS]
+    logs = np.log(likelihoods @ draws).sum(axis=1)
+    logs -= np.sum((counts[..., None] - 1) * np.log(draws), axis=1)
+    weights = np.exp(logs - logs.max(axis=1, keepdims=True))
+    first, second = draws[rows, pairs].swapaxes(0, 1)
+    return np.sum((first - second) * weights, axis=1) / weights.sum(axis=1)
