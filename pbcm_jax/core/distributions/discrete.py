@@ -1,7 +1,7 @@
 """The built-in distributions of counts and choices."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from pbcm_jax.core.arrays import as_float, epsilon
 from pbcm_jax.core.distributions import samplers
 from pbcm_jax.core.distributions.base import Distribution, Terms, broadcast
 from pbcm_jax.core.distributions.log_mass import half_deviance, stirling_remainder
+from pbcm_jax.core.distributions.logits import floored, remainder, sigmoid, softmax
 from pbcm_jax.core.tangents import DISCRETE_SAMPLE, with_slope_of, without_gradient
 
 _CODES = (
@@ -47,6 +48,10 @@ def _log_mass(count: Array, p: Array) -> Array:
     return count * jnp.log(jnp.where((count == 0) & (p < epsilon()), 1, p)) - gammaln(count + 1)
 
 
+def _log_mass_of_log(count: Array, log_p: Array) -> Array:
+    return count * jnp.where((count == 0) & (log_p == -jnp.inf), 0, log_p) - gammaln(count + 1)
+
+
 def whole_trials(n: Any) -> Array:
     """`n` without the rounding that keeps 0.55 * 100 from being whole."""
     n = as_float(n)
@@ -79,18 +84,52 @@ class Counts(Distribution):
         return super().faults(data) | {"is negative": data < 0}
 
 
-class Binomial(Counts):
-    """Successes out of `n` in each cell, with probability `p`. Cells with n = 0 are ignored."""
+class OutOfN(Counts):
+    """Counts out of `n`. Those that are made from logits keep them, since `p` rounds to 0 or 1."""
 
     _leaves = ("n", "p")
+    logits: Array | None = None
+
+    # Saved results know a model by the layout of its distribution, so most must have no third leaf.
+    def tree_flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        leaves, static = super().tree_flatten()
+        return leaves + [self.logits] * ("logits" in vars(self)), static
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], leaves: list[Any]) -> Self:
+        node = object.__new__(cls)
+        vars(node).update(zip((*cls._leaves, "logits"), leaves, strict=False))
+        return node
+
+
+class Binomial(OutOfN):
+    """Successes out of `n` in each cell, with probability `p`. Cells with n = 0 are ignored."""
+
     walls = (0.0, 1.0)
 
     def __init__(self, n: Any, p: Any) -> None:
         self.n, self.p = broadcast("Binomial", n=whole_trials(n), p=p)
 
+    @classmethod
+    def from_logits(cls, n: Any, logits: Array) -> Self:
+        self = cls(n, sigmoid(logits))
+        self.logits = logits
+        return self
+
+    def _logs(self) -> tuple[Array, Array]:
+        logits = jnp.where(self.n == 0, 0, as_float(self.logits))
+        return jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits)
+
     @property
     def prediction(self) -> Array:
         return jnp.where(self.n == 0, 0.5, self.p)
+
+    @property
+    def significant(self) -> Array:
+        """The part of `prediction` whose rounding reaches the likelihood, with the same slopes."""
+        if self.logits is None:
+            return self.prediction
+        return jnp.where(self.n == 0, 0.5, remainder(self.logits))
 
     @property
     def mean(self) -> Array:
@@ -105,16 +144,23 @@ class Binomial(Counts):
         return jnp.where(ok, samplers.binomial(key, n, p), jnp.nan)
 
     def textbook_log_prob(self, data: Array) -> Array:
+        if self.logits is not None:
+            hit, miss = map(_log_mass_of_log, (data, self.n - data), self._logs())
+            return jnp.sum(hit + miss + gammaln(self.n + 1))
         p = self.prediction
         return jnp.sum(_log_mass(data, p) + _log_mass(self.n - data, 1 - p) + gammaln(self.n + 1))
 
     def terms(self, data: Array) -> Terms:
         p, misses = _rounded(self.prediction), self.n - data
-        excess = jnp.where(p < 0.5, self.n * p - data, misses - self.n * (1 - p))
+        q, lost = 1 - p, as_float(0)
+        if self.logits is not None:
+            (p, below), (q, above) = map(floored, self._logs())
+            lost = data * below + misses * above
+        excess = jnp.where(p < 0.5, self.n * p - data, misses - self.n * q)
         hit = _count_terms(data, p, self.n, excess)
-        miss = _count_terms(misses, 1 - p, self.n, -excess)
+        miss = _count_terms(misses, q, self.n, -excess)
         return Terms(
-            hit.loss + miss.loss,
+            hit.loss + miss.loss + lost,
             hit.slope - miss.slope,
             hit.curvature + miss.curvature,
             hit.information + miss.information,
@@ -135,13 +181,11 @@ class Binomial(Counts):
         return self.n.sum()
 
 
-class Multinomial(Counts):
+class Multinomial(OutOfN):
     """Counts of `n` trials over the last axis of `p`, which sums to 1.
 
     `n` has the shape of the other axes. Rows with n = 0 are ignored.
     """
-
-    _leaves = ("n", "p")
 
     def __init__(self, n: Any, p: Any) -> None:
         kind, p = type(self).__name__, as_float(p)
@@ -149,6 +193,15 @@ class Multinomial(Counts):
             raise ValueError(f"{kind}: p is one number. Give one probability per category.")
         self.n, _ = broadcast(kind, n=whole_trials(n), **{"p without its last axis": p[..., 0]})
         self.p = jnp.broadcast_to(p, (*self.n.shape, p.shape[-1]))
+
+    @classmethod
+    def from_logits(cls, n: Any, logits: Array) -> Self:
+        self = cls(n, softmax(logits))
+        self.logits = logits
+        return self
+
+    def _logs(self) -> Array:
+        return jax.nn.log_softmax(jnp.where(self.n[..., None] == 0, 0, as_float(self.logits)))
 
     def _given(self) -> Array:
         return jnp.where(self.n[..., None] == 0, 1 / self.p.shape[-1], self.p)
@@ -184,11 +237,17 @@ class Multinomial(Counts):
         return data
 
     def textbook_log_prob(self, data: Array) -> Array:
+        if self.logits is not None:
+            return _log_mass_of_log(data, self._logs()).sum() + gammaln(self.n + 1).sum()
         return _log_mass(self._counts(data), self.prediction).sum() + gammaln(self.n + 1).sum()
 
     def terms(self, data: Array) -> Terms:
         counts, p, n = self._counts(data), _rounded(self.prediction), self.n[..., None]
-        return _count_terms(counts, p, n, n * p - counts)
+        if self.logits is None:
+            return _count_terms(counts, p, n, n * p - counts)
+        p, raised = floored(self._logs())
+        terms = _count_terms(counts, p, n, n * p - counts)
+        return terms._replace(loss=terms.loss + counts * raised)
 
     def saturated(self, data: Array) -> Array:
         counts = self._counts(data)

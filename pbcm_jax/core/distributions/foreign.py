@@ -17,6 +17,15 @@ _COUNTS_OUT_OF_N: dict[str, type[Binomial | Multinomial]] = {
     "MultinomialLogits": Multinomial,
 }
 _WRAPPERS = "Independent", "ExpandedDistribution", "MaskedDistribution"
+_UNCENSORED = "samples without censoring, although its log_prob scores censored data"
+# Those whose samples do not follow their own log_prob.
+_MISMATCHED = {
+    "LeftCensoredDistribution": _UNCENSORED,
+    "RightCensoredDistribution": _UNCENSORED,
+    "IntervalCensoredDistribution": _UNCENSORED,
+    "ImproperUniform": "has no samples",
+    "Unit": "has no samples",
+}
 
 
 def adapted(distribution: Any) -> Any:
@@ -26,12 +35,38 @@ def adapted(distribution: Any) -> Any:
     """
     if isinstance(distribution, Foreign) or not hasattr(distribution, "arg_constraints"):
         return distribution
+    _refuse_mismatch(distribution)
     base = distribution
     while type(base).__name__ in ("Independent", "ExpandedDistribution"):
         base = base.base_dist
     if kind := _COUNTS_OUT_OF_N.get(type(base).__name__):
+        if type(base).__name__.endswith("Logits"):
+            logits = jnp.broadcast_to(base.logits, distribution.shape())
+            return kind.from_logits(base.total_count, logits)
         return kind(base.total_count, jnp.broadcast_to(base.probs, distribution.shape()))
     return Foreign(distribution)
+
+
+def _refuse_mismatch(distribution: Any) -> None:
+    # A subclass with a `sample` of its own may have mended it.
+    name = next(kind.__name__ for kind in type(distribution).__mro__ if "sample" in vars(kind))
+    for kind in type(distribution).__name__, name:
+        if kind in _MISMATCHED:
+            raise TypeError(
+                f"NumPyro's {kind} {_MISMATCHED[kind]}, so data simulated from the model would "
+                "not follow its likelihood. Return an object of your own, whose sample(key) draws "
+                "just what its log_prob(data) scores."
+            )
+    if type(distribution).sample.__module__.startswith("numpyro."):
+        for part in _parts(distribution):
+            _refuse_mismatch(part)
+
+
+def _parts(distribution: Any) -> list[Any]:
+    """The distributions that it is made of."""
+    values = vars(distribution).values()
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [part for parts in lists for part in parts if hasattr(part, "arg_constraints")]
 
 
 class Foreign:
@@ -103,9 +138,8 @@ def _in_domain(distribution: Any) -> Array:
         constraint = distribution.arg_constraints.get(name)
         if constraint is not None and "Dependent" not in type(constraint).__name__:
             valid &= jnp.all(constraint(value))
-        for part in value if isinstance(value, list | tuple) else [value]:
-            if hasattr(part, "arg_constraints"):
-                valid &= _in_domain(part)
+    for part in _parts(distribution):
+        valid &= _in_domain(part)
     if {"low", "high"} <= set(distribution.arg_constraints):
         # Each depends on the other, so NumPyro checks neither.
         low, high = distribution.low, distribution.high
