@@ -10,6 +10,7 @@ from pbcm_jax.analysis.decisions.pairwise import PairVerdict, comparisons
 from pbcm_jax.analysis.decisions.rules import Rule
 from pbcm_jax.analysis.decisions.tails import probability
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table, or_reason
+from pbcm_jax.analysis.display.methods import methods
 from pbcm_jax.analysis.failures import TooManyFailures
 from pbcm_jax.analysis.populations.evidence import of_records
 from pbcm_jax.analysis.populations.random_effects import RandomEffects, random_effects
@@ -89,7 +90,9 @@ class GroupResult(Printable, Mapping[Any, Result]):
 
     def methods(self) -> str:
         """A paragraph for a paper's methods section, with settings, versions and references."""
-        return self.total.methods()
+        # A refusal stands in the report as one line of text, with no table.
+        shown = any(isinstance(block, Table) for block in self._population)
+        return methods(self.total.record, random_effects=shown)
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, atomically and to exactly this path. `load` opens it."""

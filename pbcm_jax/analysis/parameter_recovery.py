@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pbcm_jax.analysis.bounds import edges_of, free_elements
 from pbcm_jax.analysis.checks import model_index
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.display.frames import scalar_columns, stored_parameters
@@ -48,9 +49,11 @@ class ParameterRecovery(Printable):
             check_rate(record, "parameter recovery", name, share, 0.5 / math.sqrt(len(usable)))
         if n < 2:
             raise ValueError("Parameter recovery needs at least 2 replicates. Raise m.")
-        bounds = _bounds(record, name)
-        columns = scalar_columns(fitted[name][name])
-        labels = [k for k in columns if k not in bounds or bounds[k][0] != bounds[k][1]]
+        own = fitted[name][name]
+        columns, first = scalar_columns(own), {key: values[0] for key, values in own.items()}
+        free = scalar_columns(free_elements(record, name, first), leading=0)
+        edges = scalar_columns(edges_of(record, name, own, ties=False))
+        labels = [k for k in columns if free.get(k, True)]
         if not labels:
             raise ValueError(f"model: {name} has no free parameter to recover. Choose another.")
         true = scalar_columns(generating[name])
@@ -64,7 +67,7 @@ class ParameterRecovery(Printable):
             values, ses = correlations(np.array([self.generating[k], self.fitted[k]]))
             self.correlation[k] = Estimate(float(values[0, 1]), float(ses[0, 1]))
         self.on_bound = {
-            k: _on_bound(columns[k][usable], bounds[k]) if k in bounds else _UNKNOWN for k in labels
+            k: proportion(edges[k][usable].sum(), n) if k in edges else _UNKNOWN for k in labels
         }
         self.trade_offs, self.trade_off_errors = correlations(np.array(list(errors.values())))
 
@@ -104,30 +107,6 @@ class ParameterRecovery(Printable):
             if strong
             else "No strong trade-off: no two parameters' errors correlate beyond 0.5.",
         ]
-
-
-def _bounds(record: Record, name: str) -> dict[str, tuple[float, float]]:
-    """The lower and upper bound by label. An infinite one is NaN, which equals nothing."""
-    assert record.fitted is not None
-    given, params = record.settings.get("bounds", {}).get(name, {}), record.fitted[name][name]
-    lower, upper = (
-        scalar_columns(
-            {
-                k: np.broadcast_to(np.array(b[side], float), params[k].shape[1:])
-                for k, b in given.items()
-            },
-            leading=0,
-        )
-        for side in (0, 1)
-    )
-    return {label: (float(lower[label]), float(upper[label])) for label in lower}
-
-
-def _on_bound(values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
-    # A fit on a bound can differ from it by the rounding of the solver's change of coordinates.
-    rounding = 8 * np.finfo(np.result_type(values.dtype, np.float32)).eps
-    near = [np.abs(values - bound) <= rounding * abs(bound) for bound in bounds]
-    return proportion(int((near[0] | near[1]).sum()), len(values))
 
 
 def _mean(values: np.ndarray) -> Estimate:

@@ -290,6 +290,8 @@ class Result(Printable):
         This is Table 1 of Wagenmakers et al. (2004). `mean_error` and `se_error` are the Monte
         Carlo errors of those two, and `failed` counts the bootstrap fits that are left out.
         `identified` is False, and `se` NaN, where distant values fit the real data as well.
+        `on_bound` is True for an estimate on a bound or a tie, where the bootstrap understates
+        the error. If its estimates do not vary at all, as for 20 of 20, `se` is NaN.
         """
         return frames.parameter_table(self.record)
 

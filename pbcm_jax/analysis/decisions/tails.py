@@ -17,14 +17,10 @@ def tail_error(record: Record, p: float, m: int) -> float:
 
 
 def probability(p: float, se: float) -> str:
-    """A tail probability in words. One below its own error is known only to be small."""
+    """A tail probability with its error, in one form however small, so that they read in order."""
     if math.isnan(p):
         return "-"
     if se == 0:
         return f"{p:g}"
-    if p <= se < 0.05:
-        limit = 2 * se
-        digits = 1 - math.floor(math.log10(limit))
-        return f"< {math.ceil(round(limit * 10**digits, 6)) / 10**digits:g}"
     decimals = max(3, -math.floor(math.log10(se)))
     return f"{p:.{decimals}f} ± {se:.{decimals}f}"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbcm_jax.analysis.bounds import edges_of, free_elements
 from pbcm_jax.analysis.failures import failed_fits
 from pbcm_jax.analysis.records.record import Params, Record
 from pbcm_jax.outcome import Flag, element_label
@@ -32,9 +33,15 @@ def unidentified(record: Record, name: str) -> list[str]:
 def stored_parameters(record: Record, figure: str) -> tuple[dict[str, Params], dict[str, Any]]:
     """The generating and the fitted parameters, or an error that says why there are none."""
     if record.generating is None or record.fitted is None:
+        if record.settings.get("participants"):
+            remedy = "Each participant has their own, so take one, as in group[participant]."
+        elif record.settings.get("kind") == "external":
+            remedy = "from_gof() takes no parameters, so fit the models with this package."
+        else:
+            remedy = "Run with keep_params=True."
         raise ValueError(
             f"{figure} needs the parameters of each replicate, and this result holds only the "
-            "GOFs. Run with keep_params=True, or take one participant of a group."
+            f"GOFs. {remedy}"
         )
     return record.generating, record.fitted
 
@@ -86,18 +93,28 @@ def parameter_table(record: Record) -> "pd.DataFrame":
             draws, lost = fitted[name][name], failed[g, :, g]
         else:
             draws, lost = generating[name], (record.flags[g, :, g] & Flag.SOURCE_FAILED) > 0
-        points = scalar_columns(record.observation.fits[name].params, leading=0)
+        best = record.observation.fits[name].params
+        points, free, edges = (
+            scalar_columns(each, leading=0)
+            for each in (
+                best,
+                free_elements(record, name, best),
+                edges_of(record, name, best, ties=True),
+            )
+        )
         unknown, checked = unidentified(record, name), record.observation.identified.get(name)
         for label, values in scalar_columns(draws).items():
             mean, se, mean_error, se_error = _summary(values[~lost].astype(float))
-            if label in unknown:  # The spread of its estimates is the search's, not the data's.
+            # The spread is then the search's, or that of resamples which can only copy the data.
+            if label in unknown or free.get(label) and se <= 8 * np.spacing(abs(mean)):
                 se = se_error = math.nan
             figures = float(points[label]), mean, se, mean_error, se_error
             settled = label not in unknown if checked else None
-            rows.append((name, label, *figures, int(lost.sum()), settled))
+            edge = bool(edges[label]) if label in edges else None
+            rows.append((name, label, *figures, int(lost.sum()), settled, edge))
     columns = ["model", "parameter", "point", "mean", "se", "mean_error", "se_error"]
-    columns += ["failed", "identified"]
-    table = pd.DataFrame(rows, columns=columns).astype({"identified": "boolean"})
+    marks = dict.fromkeys(["identified", "on_bound"], "boolean")
+    table = pd.DataFrame(rows, columns=[*columns, "failed", *marks]).astype(marks)
     return table.set_index(["model", "parameter"])
 
 

@@ -3,17 +3,33 @@
 import numpy as np
 
 from pbcm_jax.analysis.audit import audit
-from pbcm_jax.analysis.display.report import measure_name, priors_in_words, source_in_words
+from pbcm_jax.analysis.bounds import kind_of
+from pbcm_jax.analysis.display.report import (
+    free_parameters,
+    measure_name,
+    priors_in_words,
+    ranks_in_words,
+    source_in_words,
+)
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.analysis.totals import is_biased
+from pbcm_jax.outcome import Status
 
 _EXTERNAL = {"log_prob": "L-BFGS-B with a Nelder-Mead fallback", "fit": "its own program"}
+_SHAPES = {"Ordered": " and non-decreasing", "Simplex": " and summing to 1"}
+_RANDOM_EFFECTS = (
+    "The models' frequencies in the population were estimated by random-effects model selection "
+    "(Stephan et al., 2009), with minus half of each participant's BIC as the log evidence and a "
+    "Dirichlet prior with a count of 1 for each model. The posterior was sampled by Markov chain "
+    "Monte Carlo, and exceedance probabilities were protected by the Bayesian omnibus risk "
+    "(Rigoux et al., 2014)."
+)
 
 
-def methods(record: Record) -> str:
-    """See `Result.methods`."""
-    sentences = [*_procedure(record), *_decisions(record), *_fits(record), _software(record)]
-    return " ".join(sentences)
+def methods(record: Record, *, random_effects: bool = False) -> str:
+    """See `Result.methods`. A group's report may also hold `random_effects`."""
+    sentences = [*_procedure(record), *_decisions(record), *[_RANDOM_EFFECTS] * random_effects]
+    return " ".join([*sentences, *_fits(record), _software(record)])
 
 
 def _listed(items: list[str]) -> str:
@@ -24,10 +40,11 @@ def _model(record: Record, i: int) -> str:
     name, people = record.names[i], record.settings.get("participants", 1)
     if record.n_params is None:
         return name
-    count = record.n_params[i] / people
+    count = free_parameters(record, name) / people
     text = f"{count:g} free parameter{'s' * (count != 1)}"
     ranges = [
         f"{key} in [{_bound(lower, '-inf')}, {_bound(upper, 'inf')}]"
+        + _SHAPES.get(kind_of(record, name, key) or "", "")
         if lower is None or lower != upper
         else f"{key} = {_bound(lower, '')}"
         for key, (lower, upper) in record.settings.get("bounds", {}).get(name, {}).items()
@@ -55,13 +72,31 @@ def _procedure(record: Record) -> list[str]:
         ]
     whose = f" for each of {people:,} participants" if people else ""
     each, every = ("each model", "every model") if len(record.names) > 1 else ("it", "it")
-    size = f" of {record.n_trials:,.0f} observations" if record.n_trials and not people else ""
+    # Older results, which lack "n_free", took an external model's number of values for its N.
+    guessed = "n_free" not in settings and set(record.names) <= set(settings.get("external", ()))
+    known = record.n_trials and not (people or guessed)
+    size = f" of {record.n_trials:,.0f} observations" if known else ""
     measure = f" by minimising the {measure_name(record)}" if "gof" in settings else ""
     sentences.append(
         f"We simulated {m:,} data sets{size} from {each}{whose}, and fitted {every} to each data "
         f"set{measure}."
     )
-    return [*sentences, *source_in_words(record), *priors_in_words(record)]
+    sentences += [*source_in_words(record), *_by_rmsd(record), *priors_in_words(record)]
+    return sentences + ranks_in_words(record)
+
+
+def _by_rmsd(record: Record) -> list[str]:
+    if record.settings.get("kind") != "informed" or record.observation is None:
+        return []
+    group = record.settings.get("participants", 1) > 1
+    whose, there = ("Some participants'", " for them") if group else ("The real", "")
+    return [
+        f"{whose} data were impossible under {name}, so{there} the fits that it generated from "
+        "minimised the RMSD instead."
+        for name in record.names
+        if record.observation.fits[name].status == Status.IMPOSSIBLE
+        and free_parameters(record, name)
+    ]
 
 
 def _decisions(record: Record) -> list[str]:
@@ -107,12 +142,17 @@ def _fits(record: Record) -> list[str]:
     external = {
         n: how for n, how in record.settings.get("external", {}).items() if n in record.names
     }
-    starts = [f"{count} for {name}" for name, count in found.starts.items()]
+    own = [name for name in record.settings.get("fitters", ()) if name in record.names]
+    starts = [f"{count} for {name}" for name, count in found.starts.items() if name not in own]
     effort = f"; the most starts per fit were {_listed(starts)}" if starts else ""
-    ways = [f"a projected {'gradient' if first_order else 'Newton'} method"]
-    ways *= len(external) < len(record.names)
+    search = f"a projected {'gradient' if first_order else 'Newton'} method"
+    searched = [name for name in record.names if name not in (*external, *own)]
+    ways = [search + f" for {_listed(searched)}" * bool(external or own)] if searched else []
     ways += [f"{_EXTERNAL[how]} for {name}" for name, how in external.items()]
+    ways += [f"the model's own estimator for {_listed(own)}"] if own else []
     sentences = [f"Fits used {_listed(ways)}{effort}."]
+    if own:
+        sentences.append(f"Where such an estimate was not admissible, {search} took its place.")
     sentences += [
         f"The outcome probabilities of {name} were approximated by a neural network, trained on "
         f"simulated trials; against fresh simulation, the root mean square error of its fits was "

@@ -33,6 +33,24 @@ def measure_name(record: Record) -> str:
     )
 
 
+def free_parameters(record: Record, name: str) -> int:
+    """With those that the design cannot identify, which `Record.n_params` leaves out."""
+    assert record.n_params is not None
+    if (count := record.settings.get("n_free", {}).get(name)) is None:
+        return record.n_params[record.names.index(name)]
+    return count * record.settings.get("participants", 1)
+
+
+def ranks_in_words(record: Record) -> list[str]:
+    whose = " over all participants" * bool(record.settings.get("participants"))
+    return [
+        f"Of the {free:,} free parameters of {name}{whose}, the design can identify {rank:,} or "
+        f"as many combinations, so AIC and BIC count {rank:,}."
+        for name, rank in zip(record.names, record.n_params or (), strict=False)
+        if rank < (free := free_parameters(record, name))
+    ]
+
+
 def report(result: "Result") -> list[Block]:
     record, k = result.record, len(result.names)
     blocks = _opening(record)
@@ -90,7 +108,8 @@ def _opening(record: Record) -> list[Block]:
     text += f" Fit is by {measure_name(record)}; lower is better. ± is one Monte Carlo error."
     if count:
         title += ", summed"
-    return [Heading(f"{title}: {' vs '.join(record.names)}"), text, *_jeffreys(record)]
+    notes = [*ranks_in_words(record), *_jeffreys(record)]
+    return [Heading(f"{title}: {' vs '.join(record.names)}"), text, *notes]
 
 
 def source_in_words(record: Record) -> list[str]:
@@ -136,7 +155,7 @@ def _observed_fits(record: Record) -> list[Block]:
     rows = [[name, f"{float(fits[name].gof):.6g}"] for name in record.names]
     if record.n_params is not None:
         header.append("free parameters")
-        rows = [[*row, str(count)] for row, count in zip(rows, record.n_params, strict=True)]
+        rows = [[*row, str(free_parameters(record, row[0]))] for row in rows]
     if record.settings.get("gof") == "nll" and seen.deviance:
         header += ["G²", "df"]
         for row, name in zip(rows, record.names, strict=True):
