@@ -103,6 +103,15 @@ class Coordinates:
         return jnp.any((x <= self.lower) | (x >= self.upper))
 
 
+def valid_points(space: Coordinates, points: np.ndarray) -> np.ndarray:
+    """Rows of coordinates on the host, clipped to the box and rescaled to each simplex."""
+    points = np.clip(points, np.asarray(space.lower), np.asarray(space.upper))
+    for run in space.simplices:
+        points[:, run] += points[:, run].sum(axis=1, keepdims=True) == 0
+        points[:, run] /= points[:, run].sum(axis=1, keepdims=True)
+    return points
+
+
 def _by_gaps(space: Space) -> TypeGuard[Ordered]:
     return isinstance(space, Ordered) and space.n_coordinates > 0
 

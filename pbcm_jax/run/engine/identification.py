@@ -7,27 +7,24 @@ mirror images, such as a mixture's.
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from pbcm_jax.core.arrays import PyTree, epsilon
-from pbcm_jax.core.compiling import compiled
-from pbcm_jax.core.fitting.objective import Objective
 from pbcm_jax.core.fitting.plan import Effort, Origin
-from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.fitting.search import Fits
-from pbcm_jax.core.model.coordinates import Coordinates
+from pbcm_jax.core.model.coordinates import Coordinates, valid_points
 from pbcm_jax.core.model.model import Params
-from pbcm_jax.core.rows import repeated, rows_of
+from pbcm_jax.core.rows import pieces, repeated, rows_of
 from pbcm_jax.outcome import Status
 from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.structure import rank_of
 
 _WORSE, _FLAT = 0.5, 1e-3  # In nats: one standard error away, and no difference at all.
 _DISTANT = 0.5  # Of that standard error. An identified parameter is flat over 0.09 of it.
 _SAME_DIGITS = 1e-3  # Values this close, relatively, differ only by where a descent stopped.
 _SHARES = 0.5 ** np.arange(80)[::-1]  # Of the way to a bound.
 _FURTHEST = 1e9  # Times the estimate, where the bound is further still.
+_FAR = 0.2  # Of the span between the points halfway to each bound.
 _DESCENTS = 16  # Of each kind.
 _AT_ONCE = 16  # Coordinates whose slices are scored together.
 
@@ -63,7 +60,7 @@ def identify(fitter: Fitter, batch: PyTree, x: np.ndarray) -> Identification:
     settled = spread <= np.maximum(_DISTANT * scales, _SAME_DIGITS * size)
     rank = fitter.model.n_params
     if not settled.all() and fitter.blank is not None:
-        rank = min(rank, _rank(fitter, starts[:8]))
+        rank = rank_of(fitter, batch)
     return Identification(_by_name(settled, best), rank, _scores(fitter, batch, starts[:8]).params)
 
 
@@ -103,12 +100,29 @@ def _slices(
     return widths, scales, reach, alike
 
 
-def valid_points(space: Coordinates, points: np.ndarray) -> np.ndarray:
-    points = np.clip(points, np.asarray(space.lower), np.asarray(space.upper))
-    for run in space.simplices:
-        points[:, run] += points[:, run].sum(axis=1, keepdims=True) == 0
-        points[:, run] /= points[:, run].sum(axis=1, keepdims=True)
-    return points
+def on_plateaus(fitter: Fitter, data: PyTree, x: np.ndarray) -> np.ndarray:
+    """(data sets, elements): whether a distant value fits as well as at each one's best `x`.
+
+    This is the quick part of `identify`, for many data sets: each coordinate moves alone, and only
+    halfway to each bound.
+    """
+    space, count = Coordinates(fitter.model.params), 1 + 2 * fitter.size
+    moves = np.concatenate([np.zeros((1, fitter.size)), *[np.eye(fitter.size) / 2] * 2])
+    marks = []
+    for some, best in pieces((np.arange(len(x)), x[:, None]), max(fitter.block // count, 1)):
+        limit = _FURTHEST * np.maximum(np.abs(best), 1)
+        ends = np.repeat([space.lower, space.upper], [1 + fitter.size, fitter.size], axis=0)
+        points = best + moves * np.clip(ends - best, -limit, limit)
+        points = valid_points(space, points.reshape(-1, fitter.size))
+        found = fitter.score(rows_of(data, np.repeat(some, count)), points)
+        gof, values = found.gof.reshape(-1, count), _flat(found).reshape(len(some), count, -1)
+        size, gaps = np.abs(gof[:, :1]), np.abs(values - values[:, :1])
+        flat = _FLAT * (1 if fitter.gof == "nll" else size / 2) + 8 * epsilon() * size
+        distant = gaps > _FAR * np.ptp(values, axis=1, keepdims=True) + 8 * epsilon() * np.abs(
+            values
+        )
+        marks.append(np.any(distant & (np.abs(gof - gof[:, :1]) <= flat)[..., None], axis=1))
+    return np.concatenate(marks)
 
 
 def _scores(fitter: Fitter, batch: PyTree, points: np.ndarray) -> Fits:
@@ -125,27 +139,3 @@ def _by_name(flat: np.ndarray, like: Fits) -> Params:
     one = rows_of(like.params, 0)
     parts = np.split(flat, np.cumsum([np.size(value) for value in one.values()], dtype=int))
     return {name: part.reshape(np.shape(one[name])) for name, part in zip(one, parts, strict=False)}
-
-
-def _rank(fitter: Fitter, points: np.ndarray) -> int:
-    """The greatest rank of the predictions' Jacobian at these points."""
-    ranks = [0]
-    for point in points:
-        slopes = np.nan_to_num(
-            np.asarray(_jacobian(fitter.problem, point), float), posinf=0, neginf=0
-        )
-        sizes = np.linalg.norm(slopes, axis=0)
-        scaled = slopes / np.where(sizes > 0, sizes, 1)
-        ranks.append(int(np.linalg.matrix_rank(scaled, tol=epsilon() ** 0.6)))
-    return max(ranks)
-
-
-@compiled
-def _jacobian(problem: Problem, x: Array) -> Array:
-    """(cells, coordinates): how a built-in distribution's predictions move within the space."""
-    objective = Objective(problem)
-
-    def predict(x: Array) -> Array:
-        return objective.distribution(objective.coordinates.normalise(x)).prediction.ravel()
-
-    return (jax.jacrev if objective.program.reverse_only else jax.jacfwd)(predict)(x)
