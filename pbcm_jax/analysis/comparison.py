@@ -30,7 +30,7 @@ class Comparison(Printable):
 
     Attributes:
         fits: The maximum-likelihood fits.
-        n_params: The numbers of free parameters.
+        n_params: The numbers of free parameters that the design can identify.
         n_trials: BIC's N.
         penalties: Under "fia" and, if asked for, "nml": each model's `complexity`.
         log_evidence: The log marginal likelihoods.

@@ -68,6 +68,10 @@ class Objective:
     def predictions(self, x: Array, data: PyTree = None) -> Array:
         return self.distribution(x).prediction.ravel()
 
+    def significant(self, cells: Array) -> Array:
+        """The part of the predictions whose rounding reaches the loss."""
+        return jnp.minimum(cells, 1 - cells) if self.problem.from_logits else cells
+
     def goodness(self, x: Array, data: PyTree) -> Array:
         return self.problem.goodness(self.coordinates.decode(x), data)
 
@@ -122,7 +126,9 @@ class Objective:
         if self.cellwise:
             terms, unit = self.terms(x, data)
             loss, slope, weight, _ = terms
-            noise = rounding(loss, cells, slope, weight) + self.cancellation(x, data, terms)
+            noise = rounding(loss, self.significant(cells), slope, weight) + self.cancellation(
+                x, data, terms
+            )
             gradient = curvature = as_float(0)
         else:
             loss, gradient, curvature = differentiate.twice(self.goodness)

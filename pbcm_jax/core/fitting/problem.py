@@ -12,7 +12,7 @@ from jax import Array
 from pbcm_jax.core.arrays import PyTree, as_float, is_traced
 from pbcm_jax.core.closure import Closure, run
 from pbcm_jax.core.distributions.base import Distribution
-from pbcm_jax.core.distributions.discrete import Categorical
+from pbcm_jax.core.distributions.discrete import Binomial, Categorical
 from pbcm_jax.core.distributions.foreign import Foreign
 from pbcm_jax.core.distributions.response_times.quantiles import QuantileG2
 from pbcm_jax.core.distributions.sequential import Sequential
@@ -97,6 +97,12 @@ class Problem(Node):
         """Whether the model's own fitter is for this GOF."""
         return self.model.has_fitter and self.gof == "nll"
 
+    @property
+    def from_logits(self) -> bool:
+        """Whether the loss reads logits, so that rounding a probability near 1 costs it nothing."""
+        nll = self.kind is Binomial and self.gof == "nll"
+        return nll and self.blank_distribution().logits is not None
+
     def blank_distribution(self) -> Any:
         """At no particular parameters, for what depends on the design alone."""
         return self.model.distribution(inputs.blank_params(self.model), self.design)
@@ -116,8 +122,10 @@ class Problem(Node):
         """The operations that give a cellwise loss's predictions, or any other loss itself."""
 
         def predictions(params: Params, data: PyTree) -> Array:
-            return self.model.distribution(params, self.design).prediction.ravel()
+            distribution = self.model.distribution(params, self.design)
+            return (distribution.significant if exact else distribution.prediction).ravel()
 
+        exact = self.from_logits
         fn = predictions if self.cellwise else self.goodness
         return Program(fn, inputs.blank_params(self.model), self.shapes)
 

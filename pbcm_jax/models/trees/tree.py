@@ -147,7 +147,7 @@ class _Trees:
         ):
             warnings.warn(
                 f"Model {model.name!r} is not identified: other values of {', '.join(names)} fit "
-                "any data as well, and AIC and BIC count too many parameters. Add a restriction.",
+                "any data as well. Add a restriction.",
                 stacklevel=2,
             )
 

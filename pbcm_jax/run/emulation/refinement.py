@@ -14,7 +14,7 @@ from pbcm_jax.core.distributions.discrete import Multinomial
 from pbcm_jax.core.fitting.plan import Effort, Stage
 from pbcm_jax.core.fitting.problem import Gof, goodness
 from pbcm_jax.core.fitting.starts import Library
-from pbcm_jax.core.model.coordinates import Coordinates
+from pbcm_jax.core.model.coordinates import Coordinates, valid_points
 from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import pieces, rows_of, stacked
 from pbcm_jax.outcome import Flag
@@ -22,7 +22,6 @@ from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.emulation.network import Network
 from pbcm_jax.run.engine.devices import Workers
 from pbcm_jax.run.engine.fitter import Fitted, Fitter
-from pbcm_jax.run.engine.identification import valid_points
 
 NEGLIGIBLE, TOLERABLE = 0.04, 0.25  # Errors in nats, as root mean squares.
 _POINTS, _FIRST_TRIALS = 4096, 2**17  # Of a round of simulation.

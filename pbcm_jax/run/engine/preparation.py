@@ -19,6 +19,7 @@ from pbcm_jax.run.engine.observed import observe, unfitted
 from pbcm_jax.run.engine.pilot import PILOT_SIZE, Pilot, make_plans
 from pbcm_jax.run.engine.plotted import simulate_means, simulate_trials
 from pbcm_jax.run.engine.progress import Progress
+from pbcm_jax.run.engine.structure import Structures
 from pbcm_jax.run.engine.study import Study
 
 _FEW = 16  # Data sets that show the size of a program's GOF.
@@ -82,6 +83,14 @@ def prepare(studies: Sequence[Study], workers: Workers, progress: Progress) -> N
     for study, sizes in for_all(lambda s, name: _typical_gof(s.fitters[name], *own[s][name])):
         study.set_tolerances(max(sizes.values()))
         study.device = workers.description
+
+    def rank(study: Study, name: str) -> int:
+        batch = rows_of(pilots[studies.index(study)][name], slice(1))
+        return structures[name].of(study.fitters[name], study.fitters[name], batch).rank
+
+    structures = {name: Structures() for name in names}
+    for study, ranks in for_all(rank):
+        study.ranks = ranks
 
     def plan(name: str) -> None:
         fitters = [study.fitters[name] for study in studies]

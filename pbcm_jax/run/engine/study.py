@@ -76,6 +76,7 @@ class Study:
         self.saturated: dict[str, Saturated | str] = {}
         self.plans: dict[str, Plan] = {}
         self.pilot_starts: dict[str, int] = {}
+        self.ranks: dict[str, int] = {}  # The parameters that the design can identify.
         self.identity = {
             "precision": str(float_dtype()),
             "software": f"pbcm_jax {_version('pbcm_jax')}, jax {jax.__version__}",
@@ -320,6 +321,12 @@ class Study:
             "audit_starts": {name: self.plans[name].audit_starts for name in self.names},
             "miss_tolerance": self.miss_tolerance,
             "bounds": {name: _bounds(fitter.model) for name, fitter in self.fitters.items()},
+            "spaces": {
+                name: {key: type(space).__name__ for key, space in fitter.model.params.items()}
+                for name, fitter in self.fitters.items()
+            },
+            "n_free": {name: fitter.model.n_params for name, fitter in self.fitters.items()},
+            "fitters": [name for name, f in self.fitters.items() if f.problem.solves_itself],
             "samplers": {name: s.fingerprint for name, s in self.source.simulators.items()},
             "no_deviance": {n: why for n, why in self.saturated.items() if isinstance(why, str)},
             "identity": self.identity,
@@ -340,7 +347,7 @@ class Study:
             **self._arrays(index),
             tie_tolerance=self.tie_tolerance,
             settings=self.settings,
-            n_params=tuple(fitter.model.n_params for fitter in self.fitters.values()),
+            n_params=tuple(self.ranks[name] for name in self.names),
             n_trials=self.n_trials,
             design=jax.device_get(self.design),
             observation=self.observation,

@@ -20,6 +20,7 @@ from pbcm_jax.run.engine.observed import observed_fit
 from pbcm_jax.run.engine.progress import Progress
 from pbcm_jax.run.engine.real_data import checked_data
 from pbcm_jax.run.engine.schedule import check_chunk_size
+from pbcm_jax.run.engine.structure import rank_of
 from pbcm_jax.run.routes import fitters_for
 from pbcm_jax.run.selection.complexity import complexity
 from pbcm_jax.run.selection.evidence import log_evidence
@@ -90,7 +91,7 @@ def compare(
             attempt(evidence, model.name, marginal)
             if model.name in evidence:
                 described[model.name] = str(Prior(own, model))
-    n_params = {model.name: model.n_params for model in models}
+    n_params = {fitter.model.name: rank_of(fitter, batch) for fitter in fitters}
     refusals = list(dict.fromkeys(refusals))
     return Comparison(
         fits, n_params, shared_trials(fitters), penalties, evidence, described, refusals

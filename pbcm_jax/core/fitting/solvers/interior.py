@@ -193,7 +193,7 @@ class InteriorNewton(NamedTuple):
             prediction, *slopes = gauss_newton(objective, self.sparsity, x, terms.slope, weight)
             noise = epsilon() * jnp.abs(terms.loss)
             if x.dtype == jnp.float32:
-                noise = rounding(terms.loss, prediction, terms.slope, weight)
+                noise = rounding(terms.loss, objective.significant(prediction), terms.slope, weight)
             return (terms.loss, unit, 2 * noise, *slopes), None, None
         loss, gradient, scatter = objective.scores(x, data)
         near = (state.remaining < _NEARBY) & (state.steps > 0)
