@@ -30,7 +30,7 @@ class Comparison(Printable):
 
     Attributes:
         fits: The maximum-likelihood fits.
-        n_params: The numbers of free parameters.
+        n_params: The numbers of free parameters that the design can identify.
         n_trials: BIC's N, or None where it is unknown or the models disagree on it.
         penalties: Under "fia" and, if asked for, "nml": each model's `complexity`.
         log_evidence: The log marginal likelihoods.
