@@ -29,8 +29,8 @@ def frequencies(table, **options):
         (PIVOT, "bic"),
         (BIC, "aic"),
         (LOG + 1000, "log"),
-        (-PIVOT / 2, None),
-        (-PIVOT.T / 2, None),
+        (-PIVOT / 2, "log"),
+        (LOG.T.rename_axis("model"), None),
         (PIVOT.T, "bic"),
         (LOG.T.rename_axis(columns="Subject"), None),
         (LOG.to_dict(), None),
@@ -49,6 +49,7 @@ def test_what_a_table_is_said_to_hold_is_read(table, evidence):
     [
         (PIVOT, "evidence='bic'"),
         (PIVOT - 200, "evidence='bic'"),
+        (PIVOT - 1000, "evidence='bic'"),
         (BIC.to_numpy(), "evidence='bic'"),
         (BIC.sub(BIC.min(axis=1), axis=0), "evidence='bic'"),
         (LOG.T, "transposed"),
@@ -74,7 +75,7 @@ def test_a_slip_is_named(table, message):
 
 def test_honest_tables_of_unusual_shape_pass():
     wide = pd.DataFrame(-RNG.uniform(1, 3, (3, 5)), columns=[*"ABCDE"])
-    named = wide.set_axis([*"xyz"]).rename_axis(index="participant", columns="model")
+    named = wide.set_axis([*"xyz"]).rename_axis(index="participant")
     assert frequencies(wide) == frequencies(named) == frequencies(wide.to_numpy())
     assert frequencies(np.full((6, 2), -2.5)) == pytest.approx([0.5, 0.5])
     assert len(frequencies(LOG.set_axis(["sum", "average"], axis=1))) == 2

@@ -13,7 +13,8 @@ def tail_error(record: Record, p: float, m: int) -> float:
     if not (record.settings.get("corrected") and 0 < p < 1):
         return se
     # The correction is a difference of two means, from the same replicates, of near-normal sums.
-    return math.hypot(se, 2 * NormalDist().pdf(NormalDist().inv_cdf(p)) / math.sqrt(m))
+    used = m * (record.settings.get("same_faces") or 1)
+    return math.hypot(se, 2 * NormalDist().pdf(NormalDist().inv_cdf(p)) / math.sqrt(used))
 
 
 def probability(p: float, se: float) -> str:

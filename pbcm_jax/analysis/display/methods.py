@@ -128,6 +128,11 @@ def _decisions(record: Record) -> list[str]:
             "round, simulated from the refits, to remove the bias of generating from estimates, "
             "and widened by a normal error with half that shift as its standard deviation."
         )
+        sentences += [
+            "Each participant contributed the simulated data sets whose fits lay on the same "
+            "bounds and ties as their real fit or, where under an eighth did, the nearest eighth, "
+            "adjusted by regression."
+        ] * ((settings.get("same_faces") or 1) < 1)
     return sentences
 
 

@@ -74,8 +74,8 @@ def _upright(table: "pd.DataFrame") -> "pd.DataFrame":
         raise ValueError(
             f"log_evidence seems to be transposed: its {len(columns):,} columns, such as "
             f"{columns[0]!r}, would be the models, and its {len(rows):,} rows the participants. "
-            "Give pd.DataFrame(table).T or, if that is what they are, name the axes with "
-            "rename_axis(index='participant', columns='model')."
+            "Give pd.DataFrame(table).T or, if that is what they are, name the rows with "
+            "rename_axis('participant')."
         )
     return table
 
@@ -116,11 +116,11 @@ def _refuse_summaries(numbers: "pd.DataFrame") -> None:
 def _refuse_criteria(numbers: "pd.DataFrame") -> None:
     positive = numbers > 0
     named = any(_CRITERIA.search(str(name)) and own.any() for name, own in positive.items())
-    # Every figure in a table of `fit_group`'s, whose pivot has this axis, is better when lower.
-    pivoted = "model" in numbers.columns.names
-    if named or positive.any(axis=None) and (pivoted or not (numbers < 0).any(axis=None)):
+    # A pivot of `fit_group`'s table has these axes, and for continuous data often negative BICs.
+    pivoted = (numbers.index.name, numbers.columns.name) == ("participant", "model")
+    if named or pivoted or positive.any(axis=None) and not (numbers < 0).any(axis=None):
         raise ValueError(
-            "log_evidence has positive values, and so may hold a criterion where lower is better. "
+            "log_evidence may hold a criterion where lower is better, whatever its signs. "
             "Say what it holds, with evidence='bic', 'aic' or 'log'."
         )
 
