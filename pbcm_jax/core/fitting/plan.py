@@ -23,7 +23,7 @@ MOST_STALLED = 0.02  # The share of light descents that kinks, walls or edges ma
 TRAILING = 0.01  # Of a miss: by how much the generating parameters must beat a fit.
 _LEAST_SURVEY = 8  # Starts for each of those data sets.
 _EXTENSION = 4  # How many times longer a search may go on while its best is new or seldom reached.
-_AUDIT_FACTOR, _LEAST_AUDIT, _MOST_AUDIT = 4, 16, 256
+_AUDIT_FACTOR, _LEAST_AUDIT = 4, 16
 _RETRY_STARTS, _RETRY_HITS = 64, 2
 _BRIEF_RETRY = 4  # By the full solver. It is all that a fit gets if float32 cannot resolve it.
 _MOST_WORK, _MOST_THRIFT = 50_000, 16  # In one evaluation, for the usual efforts.
@@ -159,12 +159,12 @@ class Plan:
 
     @property
     def audit_starts(self) -> int:
-        return max(self.starts, min(self.more_starts, _MOST_AUDIT))
+        return max(_LEAST_AUDIT, _AUDIT_FACTOR * self.starts)
 
     @property
     def more_starts(self) -> int:
         """What a failed audit raises the effort to."""
-        return min(max(_LEAST_AUDIT, _AUDIT_FACTOR * self.starts), MOST_STARTS)
+        return min(self.audit_starts, MOST_STARTS)
 
     def raised_to(self, starts: int, hints: Hints) -> "Plan":
         """With more starts, of which many are near the `hints`."""
@@ -195,14 +195,15 @@ class Plan:
         audit = _building(self.audit_starts, seed=seed, patient=False, **path)
         tries = _RETRY_STARTS // self.thrift
         retry = Effort(tries, tries, _RETRY_HITS, origin=Origin.BEST, on=self.light)
-        brief = Effort(_BRIEF_RETRY, _BRIEF_RETRY, _RETRY_HITS, seed=RETRY_SEED, full=True)
+        brief = Effort(_BRIEF_RETRY, _BRIEF_RETRY, _RETRY_HITS, full=True)
+        mending = retry._replace(on_logits=True) if self.light else brief
         efforts = _mending(self.solver, self.starts, self.thrift) | {
             Stage.FITTER: Effort(origin=Origin.FITTED, on=self.own_fitter),
             Stage.FIRST: first._replace(wary=self.wary),
-            Stage.RETRY: retry._replace(on_logits=True) if self.light else brief,
-            Stage.RETRY_OTHER: retry,
+            Stage.RETRY: mending._replace(seed=RETRY_SEED + _SEEDS_APART),
+            Stage.RETRY_OTHER: retry._replace(seed=RETRY_SEED + 2 * _SEEDS_APART),
             Stage.TRUTH: Effort(origin=Origin.GIVEN, wary=self.wary),
-            Stage.REFIT: audit,
+            Stage.REFIT: audit._replace(seed=seed + _SEEDS_APART // 2),
             Stage.AUDIT: audit,
         }
         policy = jax.device_put(
