@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import site
 import sys
 import sysconfig
@@ -24,8 +25,26 @@ _LIBRARIES = (
 
 
 def is_library(path: str) -> bool:
-    """Whether a file is installed code, which nobody edits between two calls."""
-    return path.startswith(_LIBRARIES)
+    """Whether a file is installed code, which nobody edits between two calls.
+
+    Cluster modules and `pip --target` install elsewhere than this interpreter would.
+    """
+    return path.startswith(_LIBRARIES) or _is_installed_elsewhere(path)
+
+
+@functools.cache
+def _is_installed_elsewhere(path: str) -> bool:
+    file = Path(path)
+    if not {"site-packages", "dist-packages"}.isdisjoint(file.parts):
+        return True
+    return any(file.relative_to(f) in _installed_in(f) for f in file.parents if f.is_absolute())
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[Path]:
+    """The files that an installer has recorded there. A project's own egg-info is no such list."""
+    records = (importlib.metadata.PathDistribution(p) for p in folder.glob("*.dist-info"))
+    return {Path(file) for record in records for file in record.files or ()}
 
 
 def contents(callback: Any) -> list[str]:

@@ -15,8 +15,10 @@ from pbcm_jax.core.rows import block_size
 from pbcm_jax.run.emulation.emulator import Emulator, Trial
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
 from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.external.backends import worker_count
 from pbcm_jax.run.external.fitter import ExternalFitter, ExternalProblem
-from pbcm_jax.run.external.jobs import Jobs, worker_count
+from pbcm_jax.run.external.jobs import Jobs
+from pbcm_jax.run.external.slips import require_nats
 
 _FOR_EACH_WORKER, _LEAST_ROWS = 64, 128  # Of a block. The least holds a round of any stage.
 
@@ -37,7 +39,10 @@ def fitters_for(
 
     def route(model: Model) -> tuple[Callable[..., Fitter], Problem]:
         if code := code_of(model):
-            return ExternalFitter, ExternalProblem(model, Jobs(model, code, given), gof)
+            problem: Problem = ExternalProblem(model, jobs := Jobs(model, code, given), gof)
+            if code.fit and gof == "nll" and len(models) > 1:
+                require_nats(model, jobs)
+            return ExternalFitter, problem
         if inputs.outline(model, design).kind is Simulated:
             emulator = Emulator(Trial(model, design), design)
             problem = Problem(emulator.surrogate(), design, gof)

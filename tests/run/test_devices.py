@@ -85,8 +85,8 @@ jax.distributed.initialize(
     coordinator_bind_address={address!r}, cluster_detection_method="deactivate",
 )
 jax.config.update("jax_enable_x64", {precision == "float64"})
-import psutil
-psutil.Process.cpu_affinity = lambda process: range({1 + 2 * host})
+import joblib
+joblib.cpu_count = lambda: {1 + 2 * host}
 import small_models
 from pbcm_jax.run.engine.study import Study
 

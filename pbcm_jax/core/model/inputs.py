@@ -58,14 +58,20 @@ def generic_params(model: Model, seed: int = 0) -> Params:
     return coordinates.decode(coordinates.normalise(x))
 
 
+def example_params(model: Model, seed: int) -> Params:
+    """One of a sequence of points at which to try a model's simulator."""
+    params = jax.device_get(generic_params(model, seed))
+    if seed % 2:  # Bounds may be so generous that only small values are feasible.
+        shrunk = {name: value * 0.1 ** (seed % 7) for name, value in params.items()}
+        params = {name: np.array(model.params[name].project(x)) for name, x in shrunk.items()}
+    return params
+
+
 def example(model: Model, code: Code, design: PyTree) -> tuple[Params, PyTree]:
     """Some parameters of an external model, and the data that the seed 0 gives for them."""
     failure: Exception = ValueError("simulate gives None or NaN.")
     for seed in range(_TRIES):
-        params = jax.device_get(generic_params(model, seed))
-        if seed % 2:  # Bounds may be so generous that only small values are feasible.
-            shrunk = {name: value * 0.1 ** (seed % 7) for name, value in params.items()}
-            params = {name: np.array(model.params[name].project(x)) for name, x in shrunk.items()}
+        params = example_params(model, seed)
         try:
             with np.errstate(all="ignore"):
                 if (data := code.sample(np.random.default_rng(0), params, design)) is not None:

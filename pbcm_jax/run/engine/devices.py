@@ -14,7 +14,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 
 from pbcm_jax.core.arrays import PyTree, is_whole
@@ -50,17 +49,16 @@ class Workers:
     """
 
     def __init__(self, devices: Devices = None, models: Sequence[Model] = ()) -> None:
+        import joblib
+
         chosen = _chosen(devices)
         self.devices = [d for d in chosen if d.process_index == jax.process_index()]
         hosts = {device.process_index for device in chosen}
         if not self.devices or len(hosts) not in (1, jax.process_count()):
             raise ValueError("devices must be this host's own, or include some from every host.")
         self.hosts = len(hosts)
-        cores = len(self.devices)
-        if self.backend == "cpu":
-            process = psutil.Process()
-            pinned = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None
-            cores = len(pinned) if pinned else psutil.cpu_count() or 1
+        # joblib's count heeds this process's affinity, and a container's or a job's quota.
+        cores = joblib.cpu_count() if self.backend == "cpu" else len(self.devices)
         self.threads = 2 * cores  # A second keeps a device busy while the host handles results.
         if any(map(code_of, models)):
             self.threads = 1

@@ -20,6 +20,7 @@ from pbcm_jax.core.closure import digest
 from pbcm_jax.core.model import inputs
 from pbcm_jax.core.model.external import Code
 from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.run.external.backends import in_parallel, worker_count
 
 _BATCHES = 4  # For each worker: enough to even out their loads.
 _DEATHS = "TerminatedWorkerError", "KilledWorker"  # As loky and Dask name them.
@@ -54,13 +55,6 @@ class _Parcel(NamedTuple):
                 "the workers have imported another version of its module: restart Python."
             )
         return self.code
-
-
-def worker_count() -> int:
-    """All cores, unless `joblib.parallel_config` says otherwise."""
-    import joblib
-
-    return joblib.effective_n_jobs(joblib.parallel.get_active_backend()[1] or -1)
 
 
 class Jobs:
@@ -102,17 +96,13 @@ class Jobs:
 
     def map(self, fn: Callable[..., Any], rows: np.ndarray, tasks: Sequence[PyTree]) -> list[Any]:
         """`fn(code, design, *task)` or a `Failure`, for tasks that each serve one of the `rows`."""
-        import joblib
-
         answers: list[Any] = [Failure("The worker process died.")] * len(tasks)
         lethal: set[int] = set()
 
         def attempt(batches: list[np.ndarray]) -> None:
-            work = functools.partial(joblib.delayed(_work), fn, self._parcel, self.design)
+            work = functools.partial(_work, fn, self._parcel, self.design)
             try:
-                found = joblib.Parallel(self._workers, batch_size=1, max_nbytes=None)(
-                    work([tasks[i] for i in batch]) for batch in batches
-                )
+                found = in_parallel(work, [[tasks[i] for i in b] for b in batches], self._workers)
             except Exception as error:
                 if type(error).__name__ not in _DEATHS:
                     raise
@@ -190,7 +180,7 @@ def _packed(parcel: _Parcel) -> _Shipment:
 def _opened(shipment: _Shipment) -> Code:
     if os.getpid() != shipment.sender:
         own = [path for path in shipment.paths if not is_library(path)]
-        sys.path[:] = dict.fromkeys(own + sys.path)
+        sys.path[:] = dict.fromkeys([*own, *sys.path, *shipment.paths])
         for name in shipment.modules:
             sys.modules.pop(name, None)
     return pickle.loads(shipment.parcel).checked()
