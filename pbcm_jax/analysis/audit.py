@@ -1,6 +1,5 @@
 """How far the fits behind a result can be trusted."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +7,11 @@ import numpy as np
 from pbcm_jax.analysis.approximation import REAL_DATA, caution, doubts
 from pbcm_jax.analysis.display.document import Block, Heading, Printable, Table
 from pbcm_jax.analysis.estimate import Estimate, proportion
-from pbcm_jax.analysis.failures import causes, failed_fits
+from pbcm_jax.analysis.failures import causes, failed_fits, unlike_likelihoods, unnormalised
 from pbcm_jax.analysis.records.record import Record
 from pbcm_jax.outcome import Flag, Status
 
 _FLAGS = (Flag.ON_BOUND, Flag.RETRIED, Flag.TRAILED, Flag.AUDITED, Flag.MISSED)
-_FAR_BETTER = 3  # In nats.
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,12 +89,7 @@ class Audit(Printable):
             for cause, count in counts.items()
         ]
         blocks += [f"From {name}: {text}" for name, texts in self.errors.items() for text in texts]
-        blocks += [
-            f"Caution: {rival} fits the data of {name} far better than {name} does, which rival "
-            "likelihoods cannot. Check that both have all their constants, such as binomial "
-            "coefficients, and describe what they simulate."
-            for name, rival in self.unnormalised
-        ]
+        blocks += [f"Caution: {unlike_likelihoods(*pair)}" for pair in self.unnormalised]
         blocks += self._approximations()
         blocks += [
             f"Data sets that are impossible under {name}, and so losses for it: {count:,}."
@@ -172,7 +165,15 @@ def tally(record: Record) -> np.ndarray:
         flags, lost = record.flags[g, :, f].copy(), failed[g, :, f]
         flags[lost] &= ~np.uint8(Flag.ON_BOUND)
         counts[g, f] = len(flags), lost.sum(), *(np.count_nonzero(flags & bit) for bit in _FLAGS)
+    if (first := record.settings.get("first_audit")) and not counts[..., -2].any():
+        counts[..., -2:] = [[first[g][f] for f in names] for g in names]
     return counts
+
+
+def audit_counts(record: Record) -> dict[str, dict[str, list[int]]]:
+    """Audited and missed fits by generating and fitted model, for a shard that has none."""
+    rows = zip(record.names, tally(record)[..., -2:].tolist(), strict=True)
+    return {name: dict(zip(record.names, row, strict=True)) for name, row in rows}
 
 
 def audit(record: Record) -> Audit:
@@ -189,7 +190,7 @@ def audit(record: Record) -> Audit:
             count = int(draws.sum(dtype=np.int64))
             rejected[name] = proportion(count, count + len(draws))
     starts, first = (record.settings.get(key) or {} for key in ("starts", "pilot_starts"))
-    external = record.settings.get("external", {})
+    external, errors = (record.settings.get(key, {}) for key in ("external", "errors"))
     impossible = np.count_nonzero(record.status == Status.IMPOSSIBLE, axis=(0, 1))
     return Audit(
         fits=fits[names[0]],
@@ -212,7 +213,8 @@ def audit(record: Record) -> Audit:
         raised={n: first[n] for n in names if n in first and first[n] < starts.get(n, 0)},
         rejected=rejected,
         external=record.settings.get("kind") == "external",
-        errors={n: e for n, e in record.settings.get("errors", {}).items() if n in names and e},
+        # A checkpoint's parts keep the messages of failures that a later call has mended.
+        errors={n: errors[n] for n in names if errors.get(n) and any(failed.values())},
         approximation={
             name: {s: each["errors"][s] for s in (*names, REAL_DATA) if s in each["errors"]}
             for name, each in record.settings.get("approximation", {}).items()
@@ -224,17 +226,3 @@ def audit(record: Record) -> Audit:
         doubts=doubts(record),
         unnormalised=unnormalised(record),
     )
-
-
-def unnormalised(record: Record) -> list[tuple[str, str]]:
-    """On a model's own data, a rival with k parameters gains about k / 2 nats at most."""
-    external, pairs = record.settings.get("external", {}), []
-    if not (external and record.settings["gof"] == "nll" and record.n_params):
-        return []
-    sound = ~failed_fits(record)
-    for (g, name), (f, rival) in itertools.permutations(enumerate(record.names), 2):
-        own, other = record.gof[g, sound[g, :, g] & sound[g, :, f]][:, [g, f]].T
-        far = own > other + _FAR_BETTER + record.n_params[f]
-        if {name, rival} & external.keys() and far.sum() > max(len(far) / 2, 2):
-            pairs.append((name, rival))
-    return pairs

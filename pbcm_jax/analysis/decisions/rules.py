@@ -19,7 +19,7 @@ from pbcm_jax.analysis.decisions.differences import (
 )
 from pbcm_jax.analysis.decisions.neighbours import Neighbours
 from pbcm_jax.analysis.estimate import least_error
-from pbcm_jax.analysis.failures import blurred_fits, check_rate, failed_fits
+from pbcm_jax.analysis.failures import blurred_fits, check_rate, failed_fits, require_comparable
 from pbcm_jax.analysis.penalties import reversals
 from pbcm_jax.analysis.records.record import Record
 
@@ -40,6 +40,7 @@ KNN_REPLICATES = 20_000  # Beyond this the rule hardly improves, and the search 
 def confusion(record: Record, rule: Rule, differences: Callable[[], Differences]) -> Confusion:
     """See `Result.confusion`."""
     name, m = rule if isinstance(rule, str) else "", len(record.replicates)
+    require_comparable(record, "recovery rates")
     if name in ("optimal", "knn"):
         _check_learnable(record, name)
     if name == "optimal":
