@@ -11,7 +11,8 @@ from jax import Array, lax
 
 from pbcm_jax.core.arrays import PyTree, is_traced
 from pbcm_jax.core.closure import Closure, run
-from pbcm_jax.core.compiling import compiled, public
+from pbcm_jax.core.compiling import compiled, public, under_trace
+from pbcm_jax.core.crossfit.independence import require_independent_cells
 from pbcm_jax.core.crossfit.priors import is_feasible
 from pbcm_jax.core.distributions.base import Distribution
 from pbcm_jax.core.distributions.simulated import Simulated
@@ -65,11 +66,13 @@ def simulate(key: Key, model: Model, params: Params, design: PyTree) -> PyTree:
             np.random.default_rng(np.array(jax.random.key_data(key))), params, design
         )
         feasible: Any = data is not None
-    elif inputs.outline(model, design).built_in:
+    elif (outline := inputs.outline(model, design)).built_in:
         # Every model with this distribution shares one compiled sampler.
         predict = Closure(model.distribution, params, design)
         data, feasible = _draw_compiled(key, run(predict, params, design))
     else:
+        if outline.kind is Simulated and not under_trace((model, params, design, key)):
+            require_independent_cells(model, design, [params])
         data, feasible = run(Closure(draw, key, params, design), key, params, design)
     if not is_traced(feasible) and not feasible:
         raise ValueError(

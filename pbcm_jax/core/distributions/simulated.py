@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import as_float, is_whole
-from pbcm_jax.core.closure import Closure
+from pbcm_jax.core.arrays import as_float, is_traced, is_whole
+from pbcm_jax.core.closure import Closure, fingerprint
 from pbcm_jax.core.distributions.discrete import whole_trials
 from pbcm_jax.core.keys import key_shape
 from pbcm_jax.core.tangents import DISCRETE_SAMPLE, without_gradient
@@ -51,7 +51,15 @@ class Simulated:
 
     @functools.cached_property
     def _closure(self) -> Closure:
-        return Closure(self._one_hot, key_shape())
+        traces = [Closure(self._one_hot, key_shape()) for _ in range(2)]
+        known = jax.tree.map(lambda leaf: 0 if is_traced(leaf) else leaf, traces)
+        (uses_key,) = inputs_read(jax.make_jaxpr(traces[0])(key_shape()).jaxpr)
+        if not uses_key or fingerprint(known[0]) != fingerprint(known[1]):
+            raise ValueError(
+                "Simulated: trial does not use its key for all its random numbers. Draw them with "
+                "jax.random, since JAX would run NumPy's only once."
+            )
+        return traces[0]
 
     def _one_hot(self, key: Array) -> Array:
         outcome = jnp.asarray(self.trial(key))
@@ -88,9 +96,23 @@ class Simulated:
         counts = lax.fori_loop(0, batches, add, jnp.zeros(shape, int))
         return jnp.where(jnp.all(counts.sum(axis=-1) == n), as_float(counts), jnp.nan)
 
+    @property
+    def mean(self) -> NoReturn:
+        """It is learnt with the likelihood, so a fit by RMSD takes the same route."""
+        self.log_prob(None)
+
     def log_prob(self, data: Any) -> NoReturn:
         raise NoLikelihood(
             "A Simulated distribution has no likelihood, and the one that is learnt for fits is "
             "not exact enough for derivatives, FIA or the evidence. It works in runs, fit_many and "
             "fit, outside jit, vmap and grad, as the whole of what a model returns."
         )
+
+
+def inputs_read(jaxpr: Any) -> list[bool]:
+    """Which inputs its outputs may depend on."""
+    live = set(map(id, jaxpr.outvars))
+    for equation in reversed(jaxpr.eqns):
+        if not live.isdisjoint(map(id, equation.outvars)):
+            live.update(map(id, equation.invars))
+    return [id(atom) in live for atom in jaxpr.invars]

@@ -15,6 +15,7 @@ from pbcm_jax.core.arrays import PyTree, float_dtype, for_backend
 from pbcm_jax.core.closure import Closure, digest
 from pbcm_jax.core.compiling import FAST_CODE, ONE_THREAD, compiled
 from pbcm_jax.core.distributions.discrete import Multinomial
+from pbcm_jax.core.distributions.simulated import inputs_read
 from pbcm_jax.core.keys import as_key, key_shape
 from pbcm_jax.core.model.coordinates import Coordinates
 from pbcm_jax.core.model.model import Model, Params
@@ -59,12 +60,7 @@ class Trial:
         traced = jax.make_jaxpr(self.closure)(*arguments)
         (self.inputs,), self.shape = (aval.shape for aval in traced.out_avals)
         self.effort, self.seconds = efforts[0], _seconds(traced.eqns)
-        _, uses_key, *self._reads = _read(traced.jaxpr)
-        if not uses_key:
-            raise ValueError(
-                f"The trial function of model {model.name!r} does not use its key. Draw its random "
-                "numbers with jax.random, since JAX would run NumPy's only once."
-            )
+        _, _, *self._reads = inputs_read(traced.jaxpr)
 
     def conditions(self, design: PyTree) -> str:
         """A hash that is the same for designs that differ only in what no trial reads, like n."""
@@ -148,12 +144,3 @@ def _seconds(outer: Sequence[Any]) -> float:
         each = _SECONDS_PER_DRAW if name in _RANDOM else _SECONDS_PER_NUMBER
         total += turns * sum(inner) if inner else size * each
     return total
-
-
-def _read(jaxpr: Any) -> list[bool]:
-    """Which inputs its outputs may depend on."""
-    live = set(map(id, jaxpr.outvars))
-    for equation in reversed(jaxpr.eqns):
-        if not live.isdisjoint(map(id, equation.outvars)):
-            live.update(map(id, equation.invars))
-    return [id(atom) in live for atom in jaxpr.invars]

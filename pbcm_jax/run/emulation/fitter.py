@@ -10,19 +10,24 @@ from jax import Array
 
 from pbcm_jax.core.arrays import PyTree
 from pbcm_jax.core.compiling import compiled
+from pbcm_jax.core.crossfit.independence import require_independent_cells
+from pbcm_jax.core.crossfit.priors import Prior
 from pbcm_jax.core.fitting.endpoint import Endpoint
 from pbcm_jax.core.fitting.plan import Policy
 from pbcm_jax.core.fitting.problem import Gof, Problem
 from pbcm_jax.core.fitting.search import Fits, Outcome
 from pbcm_jax.core.fitting.solvers.base import Solver
 from pbcm_jax.core.fitting.stages import Rows
+from pbcm_jax.core.model.inputs import example_params
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.outcome import Flag
 from pbcm_jax.run.emulation.emulator import Emulator
 from pbcm_jax.run.engine.fitter import Fitter
+from pbcm_jax.run.engine.simulator import Simulator
 
 # In nats. Optima that are closer than this differ by far less than the emulator's error.
 _TOLERANCE, _RESOLUTION = 8e-5, 0.01
+_POINTS = 16  # At which the cells are checked for independence.
 _RARE = 1e-5  # No affordable simulation tells a lesser probability from 0.
 
 
@@ -56,6 +61,12 @@ class EmulatedFitter(Fitter):
             trial.conditions(design), Emulator(trial, design)
         )
         return other
+
+    def simulator(self, prior: Prior | None = None) -> Simulator:
+        """A fit needs only each cell's own probabilities, but data sets need independent cells."""
+        points = (example_params(self.model, seed) for seed in range(_POINTS))
+        require_independent_cells(self.model, self.design, points)
+        return super().simulator(prior)
 
     def search(self, policy: Policy, rows: Rows, best: Endpoint | None = None) -> Outcome:
         outcome = super().search(policy, rows, best)

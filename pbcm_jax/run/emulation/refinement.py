@@ -149,8 +149,7 @@ class Refinement:
             # A rival's data need not be counts of these n, and then show nothing.
             whole = (given.min(axis=-1) >= 0) & (given.sum(axis=-1) == fitter.n)
             sound = whole.reshape(len(given), -1).all(axis=1)
-            p = given[sound].repeat(_LEAST_FITS // count, axis=0).astype(float) + 1e-9
-            more = self.rng.multinomial(fitter.n.astype(int), p / p.sum(axis=-1, keepdims=True))
+            more = _resampled(self.rng, fitter.n, given[sound].repeat(_LEAST_FITS // count, axis=0))
             datasets = np.concatenate([given, more])
             fits = quick_fits(fitter, datasets, self.workers, self.emulator.optima)
             optima.append(fits.x[np.isfinite(fits.gof)])
@@ -180,14 +179,20 @@ class Refinement:
             fits = rows_of(fits, np.resize(self.rng.permutation(len(fits.x)), size))
             counts = self._simulate(fits.x.repeat(_ROWS // size, axis=0), int(share * trials))
             halves = counts.reshape(size, 2, -1, *counts.shape[1:]).sum(axis=2, dtype=float_dtype())
-            arguments = self.emulator.network, fits, halves
-            learnt, *fresh = np.asarray(run(Closure(self._score, *arguments), *arguments), float).T
+            learnt, *fresh = self._scores(fits, halves)
             self.errors[name] = self.nats[name] = _root_mean_square(*(learnt - fresh))
             if self.fitter.gof != "nll":  # A typical fit is worth about a nat per free cell.
                 free = np.count_nonzero(fits.n) / size * (counts.shape[-1] - 1)
-                self.nats[name] *= free / np.abs(learnt).mean()
+                # Data that happen to be fitted perfectly need no more exactness than others.
+                redrawn = _resampled(np.random.default_rng(0), fits.n, fits.data)
+                usual = self._scores(fits._replace(data=redrawn.astype(fits.data.dtype)), halves)[0]
+                self.nats[name] *= free / max(np.abs(learnt).mean(), np.abs(usual).mean())
         for fitter, _ in self.cases:
             fitter.approximation = {"trials": self.emulator.trials, "errors": dict(self.errors)}
+
+    def _scores(self, fits: _Fits, halves: np.ndarray) -> np.ndarray:
+        arguments = self.emulator.network, fits, halves
+        return np.asarray(run(Closure(self._score, *arguments), *arguments), float).T
 
     def _score(self, network: Network, fits: _Fits, halves: Array) -> Array:
         def one(fit: _Fits, halves: Array) -> Array:
@@ -214,6 +219,11 @@ class Refinement:
         lone = np.arange(size) == self.rng.integers(max(size, 1), size=(_POINTS, 1))
         fresh = (coins < _ANYWHERE) | lone & (coins > 1 - _ONE_ANYWHERE)
         return valid_points(self.coordinates, np.where(fresh, far, near))
+
+
+def _resampled(rng: np.random.Generator, n: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    p = counts.astype(float) + 1e-9
+    return rng.multinomial(n.astype(int), p / p.sum(axis=-1, keepdims=True))
 
 
 def _root_mean_square(one: np.ndarray, other: np.ndarray) -> float:

@@ -35,6 +35,7 @@ from pbcm_jax.run.engine.fitter import Fitted, Fitter
 from pbcm_jax.run.external.descent import LEAST_GAIN, Box, Start, descend
 from pbcm_jax.run.external.jobs import Failure, Jobs
 from pbcm_jax.run.external.simulator import ExternalSimulator
+from pbcm_jax.run.external.slips import require_log_likelihood, require_noise_from_rng
 
 _THRIFT, _THOROUGH_STARTS = 8, 32  # A descent costs a thousand compiled ones.
 _USUAL_RESOLUTION = 1e-4  # Of another program's fits: about what SciPy's defaults reach.
@@ -82,6 +83,7 @@ class ExternalFitter(Fitter):
         )
         if self.searches:
             _require_searchable(self.model, self.gof)
+            require_log_likelihood(self.model, self.jobs)
 
     def _adopt(self, problem: Problem) -> None:
         self.design, self.problem, self.jobs = (
@@ -101,6 +103,7 @@ class ExternalFitter(Fitter):
         return self.jobs.errors
 
     def simulator(self, prior: Prior | None = None) -> ExternalSimulator:
+        require_noise_from_rng(self.model, self.jobs)
         return ExternalSimulator(self.model, self.jobs, self.block, prior)
 
     def compile(self) -> None:
