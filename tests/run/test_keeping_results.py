@@ -136,7 +136,7 @@ def test_ctrl_c_keeps_a_groups_finished_people(interrupt):
 
 
 def test_ctrl_c_stops_a_larger_job_and_a_run_with_nothing_to_keep(interrupt):
-    interrupt(lambda study, index: index[0] == 50)
+    interrupt(lambda study, index: 50 in index)
     with pytest.raises(KeyboardInterrupt):
         pbcm.compare_designs(0, RETENTION, [LAGS], m=100, chunk_size=50, progress=False)
     with pytest.raises(KeyboardInterrupt):
