@@ -24,7 +24,7 @@ def test_page(page, tmp_path, monkeypatch):
     assert run.returncode == 0, run.stderr
 
 
-@pytest.mark.examples
+@pytest.mark.long
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)

@@ -1,7 +1,5 @@
 """A cross-fitting study: generate from each model, and fit every model to each data set."""
 
-import functools
-import importlib.metadata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,16 +9,15 @@ import numpy as np
 from pbcm_jax.analysis.approximation import Approximations
 from pbcm_jax.analysis.records.record import BY_GENERATOR, DOUBLED, PARAMETERS, Observation, Record
 from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
-from pbcm_jax.core.closure import Closure, digest, fingerprint
+from pbcm_jax.core.closure import digest
 from pbcm_jax.core.fitting.plan import Hints, Plan, miss_tolerance
-from pbcm_jax.core.fitting.solvers.base import Solver
-from pbcm_jax.core.fitting.solvers.gradient import ProjectedGradient
 from pbcm_jax.core.keys import DATA, RESAMPLE, SECOND_ROUND, Stream, stream_number
 from pbcm_jax.core.model.external import code_of
-from pbcm_jax.core.model.model import Model, Params
+from pbcm_jax.core.model.model import Params
 from pbcm_jax.core.rows import download, length, pieces, repeated, rows_of, stacked, upload
 from pbcm_jax.outcome import Flag, Status, is_answer
 from pbcm_jax.run.emulation.fitter import EmulatedFitter
+from pbcm_jax.run.engine import provenance
 from pbcm_jax.run.engine.audit import (
     FIRST_AUDITED,
     MOST_HINTS,
@@ -34,7 +31,6 @@ from pbcm_jax.run.engine.fitter import Fitted, Fitter, fitted
 from pbcm_jax.run.engine.from_data import FromData, or_else
 from pbcm_jax.run.engine.from_priors import FromPriors
 from pbcm_jax.run.engine.observed import Observed, Saturated, observation_of
-from pbcm_jax.version import __version__
 
 _COARSEST_TIE = 1e-3  # In nats: as much of a tie as may be down to float32.
 _FROM_ESTIMATES = 1000  # Data sets behind an adequacy, where the replicates come from a prior.
@@ -81,25 +77,14 @@ class Study:
         self.pilot_starts: dict[str, int] = {}
         self.ranks: dict[str, int] = {}  # The parameters that the design can identify.
         self.identity = {
-            "precision": str(float_dtype()),
-            "software": f"pbcm_jax {_version('pbcm_jax')}, jax {jax.__version__}",
             "key": digest(stream.key, stream.participant, jax.threefry_partitionable.value),
             "design": digest(self.description.design),
             "data": digest(batch),
             "gof": digest(self.gof_name),
-            "models": fingerprint(
-                [
-                    (repr(f.model), f.problem.solves_itself, f.problem.replace(design=None))
-                    for f in fitters
-                ]
-            ),
             **source.identity,
-            "solver": digest(_describe(self.solver)),
+            **provenance.identity(fitters, self.solver, self.group_size),
             "keep_params": str(keep_params),
         }
-        if efforts := [f.emulator.trial.effort for f in fitters if isinstance(f, EmulatedFitter)]:
-            # Both decide what an emulator learns from.
-            self.identity["effort or participants"] = str((efforts, self.group_size))
 
     @property
     def gof_name(self) -> str:
@@ -340,23 +325,14 @@ class Study:
             **self.source.settings,
             "gof": self.gof_name,
             "key": self.stream.key.tolist(),
-            "solver": _describe(self.solver),
-            "precision": str(float_dtype()),
+            **provenance.settings(self.fitters, self.solver),
             "device": self.device,
-            "versions": {name: _version(name) for name in ("pbcm_jax", "jax", "jaxlib", "numpy")},
             "starts": self.starts,
             "light": [name for name in self.names if self.plans[name].light],
             "pilot_starts": self.pilot_starts,
             "hints": {name: list(self.plans[name].hints) for name in self.names},
             "audit_starts": {name: self.plans[name].audit_starts for name in self.names},
             "miss_tolerance": self.miss_tolerance,
-            "bounds": {name: _bounds(fitter.model) for name, fitter in self.fitters.items()},
-            "spaces": {
-                name: {key: type(space).__name__ for key, space in fitter.model.params.items()}
-                for name, fitter in self.fitters.items()
-            },
-            "n_free": {name: fitter.model.n_params for name, fitter in self.fitters.items()},
-            "fitters": [name for name, f in self.fitters.items() if f.problem.solves_itself],
             "samplers": {name: s.fingerprint for name, s in self.source.simulators.items()},
             "no_deviance": {n: why for n, why in self.saturated.items() if isinstance(why, str)},
             "identity": self.identity,
@@ -402,31 +378,3 @@ def _answers(fits: Fitted) -> np.ndarray:
 def _fill(target: dict[str, np.ndarray], values: dict[str, np.ndarray]) -> None:
     for name, array in target.items():
         array[:] = values[name]
-
-
-def _bounds(model: Model) -> dict[str, list[Any]]:
-    def listed(bound: Any) -> Any:
-        return np.where(np.isfinite(bound), np.asarray(bound, float), None).tolist()  # type: ignore[call-overload]
-
-    return {
-        name: [listed(getattr(space, "lower", 0)), listed(getattr(space, "upper", 1))]
-        for name, space in model.params.items()
-    }
-
-
-def _describe(solver: Solver) -> str:
-    if not isinstance(solver, ProjectedGradient):
-        return repr(solver)
-
-    def one_step(x: jax.Array) -> PyTree:
-        optimizer = solver.transformation
-        return optimizer.update(x, optimizer.init(x), x, value=x.sum(), grad=x, value_fn=sum)
-
-    return repr(solver).replace(
-        repr(solver.optimizer), fingerprint(Closure(one_step, np.ones(2))), 1
-    )
-
-
-@functools.cache
-def _version(package: str) -> str:
-    return __version__ if package == "pbcm_jax" else importlib.metadata.version(package)
