@@ -19,7 +19,7 @@ from pbcm_jax.analysis.display import frames
 from pbcm_jax.analysis.display.document import Block, Printable
 from pbcm_jax.analysis.display.methods import methods
 from pbcm_jax.analysis.display.report import report
-from pbcm_jax.analysis.failures import failed_fits
+from pbcm_jax.analysis.failures import failed_fits, require_comparable
 from pbcm_jax.analysis.landscape import Landscape
 from pbcm_jax.analysis.parameter_recovery import ParameterRecovery
 from pbcm_jax.analysis.populations.recovery import Groups, GroupSize
@@ -147,6 +147,7 @@ class Result(Printable):
 
     def _differences(self, figure: str) -> Differences:
         require_pair(self.names, figure)
+        require_comparable(self.record, "figure from these differences")
         return self._sorted
 
     @cached_property

@@ -86,7 +86,7 @@ def on_a_grid(curve, gof=lambda nll, saturated: nll):
 def test_twice_the_negative_log_likelihood_is_refused_at_once(curves):
     models = [on_a_grid(curves[0]), on_a_grid(curves[1], lambda nll, _: 2 * nll)]
     with pytest.raises(ValueError, match=f"{curves[1].__name__}.*deviance"):
-        pbcm.fit_group(models, {"ann": (DESIGN, DATA)}, **QUIET)
+        pbcm.fit_group(models, {"first": (DESIGN, DATA)}, **QUIET)
 
 
 def test_a_deviance_against_a_likelihood_gives_no_rates():
@@ -96,8 +96,9 @@ def test_a_deviance_against_a_likelihood_gives_no_rates():
 
     assert run(on_a_grid(power)).confusion().accuracy.value > 0.75
     result = run(on_a_grid(power, lambda nll, saturated: 2 * (nll - saturated)))
-    with pytest.raises(ValueError, match="deviance"):
-        result.confusion()
+    for figure in result.confusion, result.verdict, result.criterion:
+        with pytest.raises(ValueError, match="deviance"):
+            figure()
     assert result.audit.unnormalised == [("exponential", "power")]
 
 

@@ -78,11 +78,11 @@ def test_only_the_participant_whose_effort_rises_is_run_again(monkeypatch):
         return compute(study, index)
 
     def wanted(study, flags):
-        return {"power": 16} if study.stream.participant == "bo" else {}
+        return {"power": 16} if study.stream.participant == "p2" else {}
 
     monkeypatch.setattr(Study, "compute", watched)
     monkeypatch.setattr(Study, "effort_wanted", wanted)
-    people = dict.fromkeys(["al", "bo"], (DESIGN, DATA))
+    people = dict.fromkeys(["p1", "p2"], (DESIGN, DATA))
     models = [in_numpy(curve, fit=quickly) for curve in (power, exponential)]
     with joblib.parallel_config(n_jobs=1):
         group = pbcm.informed_group(0, models, people, m=10, **QUIET)

@@ -11,7 +11,7 @@ from pbcm_jax.analysis.checks import require_nats
 from pbcm_jax.analysis.decisions import rules
 from pbcm_jax.analysis.decisions.confusion import Confusion
 from pbcm_jax.analysis.estimate import least_error
-from pbcm_jax.analysis.failures import check_rate, failed_fits
+from pbcm_jax.analysis.failures import check_rate, failed_fits, require_comparable
 from pbcm_jax.analysis.planning import (
     DesignComparison,
     SampleSize,
@@ -59,6 +59,7 @@ class Groups:
                 "Groups are drawn from an uninformed run of two or more models, whose prior says "
                 "how people differ. For a prior from real people, pass it fit_group's table."
             )
+        require_comparable(record, "recovery by groups")
         if not (isinstance(method, str) and method in _METHODS):
             raise ValueError(f"method must be one of {list(_METHODS)}, not {method!r}.")
         if isinstance(rule, str) and rule not in _RULES:
