@@ -77,12 +77,12 @@ class Study:
         self.pilot_starts: dict[str, int] = {}
         self.ranks: dict[str, int] = {}  # The parameters that the design can identify.
         self.identity = {
+            **provenance.identity(fitters, self.solver, self.group_size),
             "key": digest(stream.key, stream.participant, jax.threefry_partitionable.value),
             "design": digest(self.description.design),
             "data": digest(batch),
             "gof": digest(self.gof_name),
             **source.identity,
-            **provenance.identity(fitters, self.solver, self.group_size),
             "keep_params": str(keep_params),
         }
 
