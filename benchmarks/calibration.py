@@ -165,8 +165,12 @@ def people(seed, pair, truth, count):
     data = jax.device_get(jax.vmap(person)(jax.random.split(jax.random.key(seed), STRATUM * count)))
     gof = [pbcm.fit_many(each, pair.design, data, progress=False).gof for each in pair.models]
     deviance = gof[truth]
-    if n := pair.design.get("n"):
-        deviance = deviance + stats.binom.logpmf(data, n, data / n).reshape(len(data), -1).sum(1)
+    if (n := pair.design.get("n")) is not None:
+        if np.ndim(n):  # Rows of ratings.
+            saturated = stats.multinomial.logpmf(data, n, data / n[:, None])
+        else:
+            saturated = stats.binom.logpmf(data, n, data / n)
+        deviance = deviance + saturated.reshape(len(data), -1).sum(axis=1)
     bands = stats.rankdata(deviance, "ordinal") // (STRATUM * int(count**0.5))
     strata = np.lexsort((gof[0] - gof[1], bands)).reshape(count, STRATUM)
     chosen = rng.permutation(strata[np.arange(count), rng.integers(STRATUM, size=count)])

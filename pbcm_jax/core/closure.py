@@ -19,7 +19,7 @@ from jax.extend import core
 from pbcm_jax.core.arrays import Numbers, PyTree, is_traced
 from pbcm_jax.core.callbacks import contents, is_library
 from pbcm_jax.core.compiling import compiled
-from pbcm_jax.core.jaxprs import equations, source_of
+from pbcm_jax.core.jaxprs import derivative_of, equations, source_of
 from pbcm_jax.core.keys import as_keys
 from pbcm_jax.core.lapack import without_deadlock
 from pbcm_jax.core.tree import Node
@@ -108,25 +108,8 @@ def _text(traced: core.ClosedJaxpr) -> str:
 
 def _derivative_rule(equation: core.JaxprEqn) -> str:
     """A hash of a user's rule. A jaxpr shows only the function that the rule is for."""
-
-    def derivative(*inputs: Any) -> PyTree:
-        def call(floats: dict[int, Any]) -> list[Any]:
-            arguments = (floats.get(i, x) for i, x in enumerate(inputs))
-            return equation.primitive.bind(
-                *arguments, **equation.primitive.get_bind_params(equation.params)
-            )
-
-        own = list(enumerate(inputs))[equation.params["num_consts"] :]
-        floats = {i: x for i, x in own if x.dtype.kind == "f"}
-        if equation.primitive.name == "custom_jvp_call":
-            return jax.jvp(call, (floats,), (floats,))
-        outputs, pull_back = jax.vjp(lambda x: [y for y in call(x) if y.dtype.kind == "f"], floats)
-        return pull_back(outputs)
-
-    try:
-        traced = jax.make_jaxpr(derivative)(*(atom.aval for atom in equation.invars))
-    except (TypeError, ValueError, NotImplementedError):
-        return ""  # No fit can be using such a rule.
+    if (traced := derivative_of(equation)) is None:
+        return ""
     hidden = [
         contents(e.params["callback"]) for e in equations(traced.eqns) if "callback" in e.params
     ]

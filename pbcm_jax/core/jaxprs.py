@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import jax
 from jax import Array
 from jax.extend import core
 
@@ -21,6 +22,34 @@ def source_of(equation: core.JaxprEqn) -> str:
     """The file that defines a function with a derivative rule of its own."""
     jaxpr = equation.params.get("call_jaxpr")
     return jaxpr.jaxpr.debug_info.func_src_info.rpartition(" at ")[2] if jaxpr else ""
+
+
+def of_own_floats(
+    equation: core.JaxprEqn, inputs: Sequence[Array]
+) -> tuple[Callable[[dict[int, Array]], list[Array]], dict[int, Array]]:
+    """A call with a derivative rule, as a function of its own floats, and those floats."""
+
+    def call(floats: dict[int, Array]) -> list[Array]:
+        return apply(equation, [floats.get(i, x) for i, x in enumerate(inputs)])
+
+    own = list(enumerate(inputs))[equation.params["num_consts"] :]
+    return call, {i: x for i, x in own if jax.typeof(x).dtype.kind == "f"}
+
+
+def derivative_of(equation: core.JaxprEqn) -> core.ClosedJaxpr | None:
+    """What its rule computes, or None if no fit can be using it. A jaxpr shows only the call."""
+
+    def derivative(*inputs: Array) -> Any:
+        call, floats = of_own_floats(equation, inputs)
+        if equation.primitive.name == "custom_jvp_call":
+            return jax.jvp(call, (floats,), (floats,))
+        outputs, pull_back = jax.vjp(lambda x: [y for y in call(x) if y.dtype.kind == "f"], floats)
+        return pull_back(outputs)
+
+    try:
+        return jax.make_jaxpr(derivative)(*(atom.aval for atom in equation.invars))
+    except (TypeError, ValueError, NotImplementedError):
+        return None
 
 
 def apply(equation: core.JaxprEqn, inputs: Sequence[Array]) -> list[Array]:

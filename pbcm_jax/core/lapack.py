@@ -16,12 +16,21 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from pbcm_jax.core.arrays import PyTree
-from pbcm_jax.core.jaxprs import apply, equations, interpret
+from pbcm_jax.core.callbacks import is_library
+from pbcm_jax.core.jaxprs import (
+    apply,
+    derivative_of,
+    equations,
+    interpret,
+    of_own_floats,
+    source_of,
+)
 
 _ROUTINES = {
     *("cholesky", "lu", "triangular_solve", "tridiagonal_solve", "eig", "eigh", "svd", "schur"),
     *("qr", "geqrf", "geqp3", "householder_product", "ormqr", "hessenberg", "tridiagonal"),
 }
+_RULED = "custom_jvp_call", "custom_vjp_call"
 _unbatched = core.Primitive("one_matrix_at_a_time")
 _unbatched.multiple_results = True
 
@@ -34,7 +43,13 @@ def without_deadlock(traced: core.ClosedJaxpr) -> core.ClosedJaxpr:
 
 
 def _calls_lapack(outer: Sequence[core.JaxprEqn]) -> bool:
-    return any(equation.primitive.name in _ROUTINES for equation in equations(outer))
+    if any(equation.primitive.name in _ROUTINES for equation in equations(outer)):
+        return True
+    own = (
+        e for e in equations(outer) if e.primitive.name in _RULED and not is_library(source_of(e))
+    )
+    rules = (equations(rule.eqns) for rule in map(derivative_of, own) if rule)
+    return any(equation.primitive.name in _ROUTINES for rule in rules for equation in rule)
 
 
 def _safely(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
@@ -53,11 +68,8 @@ def _step(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
         return _unbatched.bind(*inputs, routine=equation.primitive, settings=tuple(params.items()))
     if not _calls_lapack([equation]):
         return apply(equation, inputs)
-    if name == "custom_jvp_call":  # Its rule is no jaxpr until a derivative is taken.
-        call = jax.custom_jvp(functools.partial(_evaluate, params["call_jaxpr"]))
-        rule = functools.partial(jax.jvp, lambda *given: apply(equation, given))
-        call.defjvp(functools.partial(_safely, rule))
-        return call(*inputs)
+    if name in _RULED:
+        return _with_safe_rule(equation)(*inputs)
 
     def replaced(value: Any) -> Any:
         if isinstance(value, core.Jaxpr):
@@ -65,6 +77,24 @@ def _step(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
         return without_deadlock(value) if isinstance(value, core.ClosedJaxpr) else value
 
     return apply(equation.replace(params=jax.tree.map(replaced, params)), inputs)
+
+
+def _with_safe_rule(equation: core.JaxprEqn) -> Callable[..., list[Array]]:
+    """A rule is no jaxpr until a derivative is taken, so it is rewritten then."""
+    call = functools.partial(_evaluate, equation.params["call_jaxpr"])
+    if equation.primitive.name == "custom_jvp_call":
+        forward = jax.custom_jvp(call)
+        rule = functools.partial(jax.jvp, lambda *given: apply(equation, given))
+        forward.defjvp(functools.partial(_safely, rule))
+        return forward
+
+    def pulled_back(inputs: Sequence[Array], cotangents: list[Array]) -> tuple[Array | None, ...]:
+        (found,) = jax.vjp(*of_own_floats(equation, inputs))[1](cotangents)
+        return tuple(map(found.get, range(len(inputs))))
+
+    reverse = jax.custom_vjp(call)
+    reverse.defvjp(lambda *inputs: (call(*inputs), inputs), functools.partial(_safely, pulled_back))
+    return reverse
 
 
 def _plain(*inputs: Array, routine: core.Primitive, settings: PyTree) -> list[Array]:

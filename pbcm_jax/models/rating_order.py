@@ -5,6 +5,7 @@ The tests ask for a clear pattern that the models do not give, so weak or odd ob
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri, ndtr, ndtri
@@ -18,33 +19,38 @@ _CONSISTENT = 2.5  # Standard errors between people, which takes at least seven 
 _MOST_FITS = 16
 
 
-def check_order(model: Model, given: RealData, *, signed: bool, mirrored: bool) -> None:
-    """Everyone together, and then each alone.
+@dataclass(frozen=True)
+class RatingOrder:
+    """A rating model's `check_data`. It tests everyone together, and then each alone."""
 
-    Args:
-        signed: Whether the model lets old items seem newer than new ones.
-        mirrored: Whether it takes confidence to mean the same after "old" as after "new".
-    """
-    counts = {label: _old_and_new(*pair) for label, pair in given.items()}
-    tests = [(label, own, _ALPHA / len(counts)) for label, own in counts.items()]
-    if len(counts) > 1:
-        tests.insert(0, ("the group's data", np.concatenate([*counts.values()], axis=1), _ALPHA))
-    for label, (old, new), alpha in tests:
-        if not signed and _is_reversed(old, new, alpha):
-            raise ValueError(
-                f"In {label}, new items are rated as clearly older than old ones, so the rows or "
-                f"the scale are reversed. Model {model.name!r} needs old items first, and ratings "
-                "from sure-new to sure-old. From trials, name the column that is 1 for old items, "
-                "as in from_table(trials, {'old': 'studied'}, ...)."
+    signed: bool  # Whether the model lets old items seem newer than new ones.
+    mirrored: bool  # Whether it takes confidence to mean the same after "old" as after "new".
+    yes_is_last = True  # So of two ratings, the counts of "old" will do.
+
+    def __call__(self, model: Model, given: RealData) -> None:
+        counts = {label: _old_and_new(*pair) for label, pair in given.items()}
+        tests = [(label, own, _ALPHA / len(counts)) for label, own in counts.items()]
+        if len(counts) > 1:
+            tests.insert(
+                0, ("the group's data", np.concatenate([*counts.values()], axis=1), _ALPHA)
             )
-        if _is_scrambled(old, new, mirrored):
-            shares = old.sum(axis=0) / np.maximum((old + new).sum(axis=0), 1)
-            raise ValueError(
-                f"In {label}, the ratings are out of order, as alphabetical labels would be: the "
-                f"share of old items at each is {shares.round(2).tolist()}. Model {model.name!r} "
-                "needs them from sure-new to sure-old. Reorder the columns, or from_table's "
-                "labels. If the order is right, fit Model(model.fn, model.params) instead."
-            )
+        for label, (old, new), alpha in tests:
+            if not self.signed and _is_reversed(old, new, alpha):
+                raise ValueError(
+                    f"In {label}, new items are rated as clearly older than old ones, so the rows "
+                    f"or the scale are reversed. Model {model.name!r} needs old items first, and "
+                    "ratings from sure-new to sure-old. From trials, name the column that is 1 for "
+                    "old items, as in from_table(trials, {'old': 'studied'}, ...)."
+                )
+            if _is_scrambled(old, new, self.mirrored):
+                shares = old.sum(axis=0) / np.maximum((old + new).sum(axis=0), 1)
+                raise ValueError(
+                    f"In {label}, the ratings are out of order, as alphabetical labels would be: "
+                    f"the share of old items at each is {shares.round(2).tolist()}. Model "
+                    f"{model.name!r} needs them from sure-new to sure-old. Reorder the columns, "
+                    "or from_table's labels. If the order is right, fit Model(model.fn, "
+                    "model.params) instead."
+                )
 
 
 def _old_and_new(design: PyTree, data: np.ndarray) -> np.ndarray:

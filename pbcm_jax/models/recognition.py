@@ -5,7 +5,6 @@ Data are counts of shape (2, ratings): old items and then new, each from sure-ne
 and there may be any number of rows.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,7 +17,7 @@ from pbcm_jax.core.arrays import PyTree, is_traced, is_whole
 from pbcm_jax.core.distributions.discrete import Multinomial
 from pbcm_jax.core.model.model import Model, Params
 from pbcm_jax.core.model.spaces import Interval, Ordered, Simplex, Space
-from pbcm_jax.models.rating_order import check_order
+from pbcm_jax.models.rating_order import RatingOrder
 
 _SHARE, _STRENGTH = Interval(0, 1), Interval(0, 20)
 # Of criteria. Beyond 5 a new item is as good as never, and a search would crawl over a plateau.
@@ -148,7 +147,7 @@ def _model(ratings: Ratings, spaces: Mapping[str, Space], name: str) -> Model:
 
     strength = spaces.get("mu")  # Thresholds have none, and leave confidence free.
     signed = is_traced(strength) or bool(np.any(np.less(getattr(strength, "lower", 0), 0)))
-    order = functools.partial(check_order, signed=signed, mirrored=strength is not None)
+    order = RatingOrder(signed, mirrored=strength is not None)
     return Model(recognition, spaces, name=name, check=_check, check_data=order)
 
 

@@ -108,17 +108,23 @@ def test_a_model_that_fits_real_recognition_data_is_not_doubted(shared):
 
 
 @pytest.mark.slow
-def test_a_truth_on_a_bound_is_kept_and_one_beyond_it_rejected():
-    pair = calibration.PAIRS["an inequality"]
+@pytest.mark.parametrize("as_a_fold", [False, True])
+def test_a_truth_on_a_bound_is_kept_and_one_beyond_it_rejected(as_a_fold):
+    def agreement(p, design):
+        return pbcm.Binomial(design["n"], p["p"] ** 2 + (1 - p["p"]) ** 2)
+
+    pair, name = calibration.PAIRS["an inequality"], "at least chance"
+    if as_a_fold:
+        free = pair.models[1]
+        pair = pair._replace(models=[pbcm.Model(agreement, free.params, name=name), free])
     # Chance itself, in its exact proportions. Its summed G² is then at the middle of its law.
     typical = stats.binom.ppf((np.arange(150) + 0.5) / 150, 50, 0.5)
-    people = {i: (pair.design, count) for i, count in enumerate([*typical, *typical - 2])}
+    people = {i: (pair.design, count) for i, count in enumerate([*typical, *typical[::5] - 3])}
     group = pbcm.informed_group(0, pair.models, people, m=199, keep_params=False, progress=False)
     true, false = (
-        pbcm.GroupResult({i: group[i] for i in range(first, first + 150)}).total.verdict()
-        for first in (0, 150)
+        pbcm.GroupResult({i: group[i] for i in part}).total.verdict()
+        for part in (range(150), range(150, 180))
     )
-    name = "at least chance"
     for p in true.p_values[name], true.adequacy[name]:
         assert p == pytest.approx(0.5, abs=0.2)
     assert false.rejected == [name]
@@ -147,3 +153,23 @@ def test_winning_every_sum_is_not_containing():
     assert (total.delta > 0).all()
     assert total.verdict().decision == "power"
     assert "fits whatever" not in " ".join(str(total.verdict()).split())
+
+
+@pytest.mark.slow
+def test_a_floor_does_not_make_an_exponential_contain_a_power_curve():
+    pair = calibration.PAIRS["counts, non-nested"]
+    pair = pair._replace(models=[pair.models[0], calibration.PAIRS["counts, nested"].models[1]])
+    total = pbcm.GroupResult(dict(enumerate(calibration.pool(0, pair, 0, 40, 99)))).total
+    assert total.verdict().decision == "power"
+    assert "fits whatever" not in " ".join(str(total.verdict()).split())
+
+
+@pytest.mark.long
+def test_dual_process_is_kept_under_equal_variance():
+    models = [pbcm.models.dual_process(6), pbcm.models.unequal_variance(6)]
+    truth = {"criteria": np.linspace(-0.5, 1.7, 5), "mu": 1.2, "recollection": 0}
+    pair = calibration.Pair(models, [truth], {"n": np.array([100, 100])}, "parametric")
+    total = pbcm.GroupResult(dict(enumerate(calibration.pool(0, pair, 0, 150, 199)))).total
+    verdict = total.verdict()  # The sample is stratified, so it is typical of the truth.
+    for p in verdict.p_values["dual process"], verdict.adequacy["dual process"]:
+        assert 0.2 < p < 0.8

@@ -80,6 +80,19 @@ def test_a_likelihood_that_is_not_built_in():
 
 
 @pytest.mark.slow
+def test_an_edge_that_shares_its_slope_still_counts():
+    def shifted(p, design):
+        times = dist.Exponential(1 / (p["mean"] - p["shift"])).expand([12])
+        return dist.TransformedDistribution(times, dist.transforms.AffineTransform(p["shift"], 1))
+
+    model = pbcm.Model(shifted, {"shift": Interval(-1, 0.4), "mean": Interval(0.5, 5)})
+    data = np.random.default_rng(0).exponential(size=12)
+    table = pbcm.fit_group([model], {0: ({}, data)}, **QUIET)
+    assert table["identified"].all()
+    assert counted(table) == [2]
+
+
+@pytest.mark.slow
 def test_a_threshold_has_no_slope_and_still_counts():
     def step(p, x):
         return pbcm.Binomial(20, jnp.where(x > p["c"], p["high"], 0.5))

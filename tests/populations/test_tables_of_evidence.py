@@ -57,6 +57,7 @@ def test_what_a_table_is_said_to_hold_is_read(table, evidence):
         (LOG.reset_index(drop=True).T.to_dict(), "transposed"),
         (LOG.set_axis(["M1", "M2"], axis=1).T, "transposed"),
         (LOG.set_axis([*"abcdefghijklmnopqrst"]).T, "transposed"),
+        (LOG.set_axis([*"abcdefghijklmnopqrst"]).set_axis(["m1", "m2"], axis=1).T, "transposed"),
         (LOG[:2].T, "transposed"),
         (LOG.to_numpy().T, "transposed"),
         (pd.concat([LOG, LOG.sum().to_frame("Total").T]), "Row 'Total'"),

@@ -129,6 +129,12 @@ def test_yes_no_trials_give_d_prime():
     assert mu.shape == ()
 
 
+def test_other_models_do_not_guess_which_category_was_counted():
+    tree = models.tree("old hit D+(1-D)*g\nold miss (1-D)*(1-g)\nnew fa g\nnew cr 1-g")
+    with pytest.raises(ValueError, match="predicts shape"):
+        pbcm.fit(tree, {"n": [100, 100]}, [30, 80])
+
+
 @pytest.mark.slow
 def test_the_roc_of_two_trees():
     equations = "old hit D+(1-D)*g\nold miss (1-D)*(1-g)\nnew fa (1-D)*g\nnew cr D+(1-D)*(1-g)"

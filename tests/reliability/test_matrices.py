@@ -15,7 +15,17 @@ import pbcm_jax as pbcm
 
 I = pbcm.Interval  # noqa: E741
 TIMES = np.linspace(0, 10, 25)
+
+
+@jax.custom_vjp
+def logarithm(a):
+    """A stand-in for the log determinant, of which only the rule calls LAPACK."""
+    return jnp.trace(a)
+
+
+logarithm.defvjp(lambda a: (logarithm(a), a), lambda a, slope: (slope * jnp.linalg.inv(a),))
 ROUTINES = {
+    "a rule of the user's": lambda a: logarithm(a) * a[0],
     "cholesky": lambda a: jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(a), True), a[0] + 1),
     "solve": lambda a: jnp.linalg.solve(a, a[0] + 1) * jnp.linalg.slogdet(a)[1],
     "eigh in a loop": lambda a: jax.lax.map(jnp.linalg.eigvalsh, jnp.stack([a, a @ a])).sum(0),

@@ -67,7 +67,7 @@ def _upright(table: "pd.DataFrame") -> "pd.DataFrame":
         by_column, by_row = (values.mean(axis=axis).std() for axis in (0, 1))
         turned = wide and (len(columns) > 3 * len(rows) or by_column > 3 * by_row)
     elif numbered:
-        turned = wide and _reads(_NUMBERED, *columns) and not _reads(_IDS, *rows)
+        turned = wide and not _reads(_IDS, *rows)
     else:
         turned = wide or _reads(_IDS, *columns)
     if turned:
@@ -121,7 +121,8 @@ def _refuse_criteria(numbers: "pd.DataFrame") -> None:
     if named or pivoted or positive.any(axis=None) and not (numbers < 0).any(axis=None):
         raise ValueError(
             "log_evidence may hold a criterion where lower is better, whatever its signs. "
-            "Say what it holds, with evidence='bic', 'aic' or 'log'."
+            "Say what it holds, with evidence='bic' or 'aic' for the criterion itself, or 'log' "
+            "for log evidences, such as minus half of it."
         )
 
 

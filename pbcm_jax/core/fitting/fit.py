@@ -59,7 +59,7 @@ def fit(
     model, gof = inputs.as_model(model), inputs.as_gof(gof)
     model = with_start(model, start)
     problem, solver = Problem(model, inputs.as_design(design, [model]), gof), as_solver(solver)
-    data = in_both_categories(problem, data, "data", many=False)
+    data = in_both_categories(model, problem, data, "data", many=False)
     data = inputs.as_data(data, model, problem.shapes)
     if not under_trace((problem, data)):
         refuse_slips(model, {"data": (problem.design, rows_of(data, None))}, gof)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from pbcm_jax.core.arrays import PyTree, as_array
-from pbcm_jax.core.distributions.discrete import Multinomial
 from pbcm_jax.core.distributions.response_times.fast_guesses import refuse_fast_guesses
 from pbcm_jax.core.fitting.problem import Problem
 from pbcm_jax.core.model import inputs
@@ -15,9 +14,11 @@ from pbcm_jax.core.model.external import code_of
 from pbcm_jax.core.model.model import Model, RealData
 
 
-def in_both_categories(problem: Problem, data: PyTree, label: str, *, many: bool) -> PyTree:
-    """Of two categories the second alone may be counted, as `from_table` does."""
-    if problem.kind is not Multinomial or problem.shapes.shape[-1] != 2:
+def in_both_categories(
+    model: Model, problem: Problem, data: PyTree, label: str, *, many: bool
+) -> PyTree:
+    """Counts of "yes" alone, as `from_table` gives them, for a model that knows which that is."""
+    if not getattr(model.check_data, "yes_is_last", False) or problem.shapes.shape[-1] != 2:
         return data
     counts = data if isinstance(data, Mapping) else as_array(data, label)
     if isinstance(counts, Mapping) or counts.shape[many:] != problem.shapes.shape[:-1]:

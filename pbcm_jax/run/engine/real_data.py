@@ -23,9 +23,10 @@ def checked_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: b
 def possible_data(fitters: Sequence[Fitter], data: PyTree, label: str, *, many: bool) -> PyTree:
     """The same, without the look for slips. The order of the models makes no difference."""
     batches = []
+    for fitter in fitters:
+        data = in_both_categories(fitter.model, fitter.problem, data, label, many=many)
     # A model that knows the data for counts makes them whole for all the others.
     for fitter in sorted(fitters, key=lambda fitter: not _counts(fitter)):
-        data = in_both_categories(fitter.problem, data, label, many=many)
         own = inputs.as_data(data, fitter.model, fitter.problem.shapes, label, many=many)
         fitter.check(own if many else rows_of(own, None), label, many=many)
         if _counts(fitter):

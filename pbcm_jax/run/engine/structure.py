@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype
+from pbcm_jax.core.arrays import PyTree, epsilon, float_dtype, tiny
 from pbcm_jax.core.closure import digest
 from pbcm_jax.core.compiling import FAST_COMPILE, compiled
 from pbcm_jax.core.fitting.problem import Problem
@@ -72,15 +72,17 @@ def _examine(problem: Problem, sampler: Model | None, fitter: Fitter, batch: PyT
     space = Coordinates(model.params)
     seen: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     ranges = np.asarray(space.upper, float) - np.asarray(space.lower, float)
-    for x in _points(space, fitter, batch):
-        found = _slopes(problem, sampler, x.astype(float_dtype()))
-        values, slopes, elements = (np.asarray(each, float) for each in found)
+    for seed, x in enumerate(_points(space, fitter, batch)):
+        found = _slopes(problem, sampler, x.astype(float_dtype()), np.int32(seed))
+        values, slopes, edges, elements = (np.asarray(each, float) for each in found)
         if not (np.isfinite(values).all() and np.isfinite(slopes).all()):
             continue
         sizes = np.linalg.norm(slopes, axis=0) + _LEAST_EFFECT * np.linalg.norm(values) / ranges
         sizes[sizes == 0] = 1
         # Scores have a mean of 0, except in a parameter that moves the edge of the support.
         slopes = (slopes - (slopes.mean(axis=0) if sampler else 0)) / sizes
+        edges = np.nan_to_num(edges / sizes, posinf=0, neginf=0)
+        slopes = np.concatenate([slopes, edges / (np.linalg.norm(edges, axis=1)[:, None] + tiny())])
         if np.linalg.matrix_rank(slopes, tolerance) >= model.n_params:
             return Structure(model.n_params, np.zeros(len(elements), bool))
         seen.append((x, np.linalg.qr(slopes).R, elements / sizes))
@@ -132,13 +134,16 @@ def _matters(
     return bool(np.any(most > least + epsilon() ** 0.5 * (1 + np.abs(least))))
 
 
-def _derivatives(problem: Problem, sampler: Model | None, x: Array) -> tuple[Array, Array, Array]:
-    """Figures that stand for the distribution, their slopes, and those of the parameters.
+def _derivatives(
+    problem: Problem, sampler: Model | None, x: Array, seed: Array
+) -> tuple[Array, ...]:
+    """Figures for the distribution, and the slopes of those, of its support and of the parameters.
 
     They are a built-in distribution's predictions, or else the NLLs of data simulated at `x`.
     """
     space = Coordinates(problem.model.params)
-    differentiate = jax.jacrev if problem.program().reverse_only else jax.jacfwd
+    program = problem.program()
+    differentiate = jax.jacrev if program.reverse_only else jax.jacfwd
 
     def elements(x: Array) -> Array:
         return jnp.concatenate([jnp.ravel(value) for value in space.decode(x).values()])
@@ -148,20 +153,30 @@ def _derivatives(problem: Problem, sampler: Model | None, x: Array) -> tuple[Arr
         values = distribution.prediction.ravel()
         return values, jnp.where(distribution.feasible(), values, jnp.nan)
 
-    def score(key: Array) -> tuple[Array, Array]:
+    def score(key: Array) -> tuple[Array, Array, PyTree]:
         assert sampler
         data = sampler.distribution(space.decode(x), problem.design).sample(key)
-        return differentiate(
+        slopes, value = differentiate(
             lambda x: (problem.goodness(space.decode(x), data),) * 2, has_aux=True
         )(x)
+        return (
+            slopes,
+            value,
+            jax.tree.map(lambda a, like: a.astype(like.dtype), data, problem.shapes),
+        )
 
-    x = space.normalise(x)
+    def slack(x: Array, row: int) -> Array:
+        return program.slack(space.decode(x), rows_of(datasets, row))
+
+    x, edges = space.normalise(x), jnp.zeros((0, space.size))
     if sampler:
-        keys = jax.random.split(jax.random.key(0), 2 * space.size + _SPARE_DATA_SETS)
-        slopes, values = lax.map(score, keys)
+        keys = jax.random.split(jax.random.key(seed), 2 * space.size + _SPARE_DATA_SETS)
+        slopes, values, datasets = lax.map(score, keys)
+        if program.edges:  # Those that move with the data are the support's, which data can show.
+            edges = differentiate(slack)(x, 0) * (slack(x, 0) != slack(x, 1))[:, None]
     else:
         slopes, values = differentiate(predictions, has_aux=True)(x)
-    return values, slopes, jax.jacfwd(elements)(x)
+    return values, slopes, edges, jax.jacfwd(elements)(x)
 
 
 # It runs for so short a time that optimising it would not pay.

@@ -18,10 +18,8 @@ _POINTS, _AT_ONCE = 32, 8
 # count first once in 200,000 times, and a true likelihood less often.
 _RIGHT, _WRONG, _MOST_PAIRS = 8, 36, 256
 _DOUBLE, _DOUBLED = (1.4, 2.8), 8  # What counts as twice a likelihood, and how often it must be.
-_SIMULATED, _LEAST_NATS = (
-    32,
-    1.5,
-)  # For an estimate of that likelihood, and below which it is unsure.
+_SIMULATED = 32  # Data sets, for an estimate of that likelihood.
+_LEAST_NATS = 1.5  # Below which that estimate is unsure.
 
 
 def require_noise_from_rng(model: Model, jobs: Jobs) -> None:
@@ -106,7 +104,8 @@ def require_nats(model: Model, jobs: Jobs) -> None:
         if doubled.count(True) >= _DOUBLED:
             raise ValueError(
                 f"The fit of model {model.name!r} gives a GOF of about twice the negative "
-                "log-likelihood, as a deviance is. Halve it."
+                "log-likelihood. If it is a deviance, halve it. If it leaves out constants, such "
+                "as binomial coefficients, add them."
             )
 
 
