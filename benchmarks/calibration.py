@@ -60,7 +60,8 @@ def learner(p, design):
     """Rescorla-Wagner, between two options whose outcomes are both shown."""
 
     def respond(value, _):
-        return pbcm.Binomial(1, jax.nn.sigmoid(p["beta"] * value + p.get("bias", 0)))
+        second = jax.nn.sigmoid(p["beta"] * value)
+        return pbcm.Categorical(jnp.stack([1 - second, second]))
 
     def update(value, advantage, choice, _):
         return value + p["alpha"] * (advantage - value)
@@ -80,8 +81,6 @@ CURVE, DOSES = {"top": I(0.1, 5), "half": I(0.05, 20)}, {"x": np.geomspace(0.25,
 LINE, SLOPES = {"a": I(-9, 9), "b": I(-9, 9), "sd": I(0.01, 9)}, {"b": I(0, 2), "sd": I(0.5, 1.5)}
 RISE = {"a": I(0, 1 / 3)}
 DIP = 0.08, 0, 0
-LEARNING = {"alpha": I(0, 1), "beta": I(0, 20)}
-LEARNERS = {"alpha": I(0.3, 0.9), "beta": I(1, 3)}
 PAIRS = {
     "counts, non-nested": Pair(
         [pbcm.Model(power, RECALL), pbcm.Model(exponential, RECALL)],
@@ -127,10 +126,10 @@ PAIRS = {
     ),
     "a learner": Pair(
         [
-            pbcm.Model(learner, LEARNING),
-            pbcm.Model(learner, LEARNING | {"alpha": I(1, 1), "bias": I(-5, 5)}, name="last trial"),
+            pbcm.Model(learner, {"alpha": I(0, 1), "beta": I(2, 2)}),
+            pbcm.Model(learner, {"alpha": I(1, 1), "beta": I(0, 10)}, name="last trial"),
         ],
-        [LEARNERS, {"beta": I(0.5, 2), "bias": I(-0.5, 0.5)}],
+        [{"alpha": I(0.3, 0.9)}, {"beta": I(0.5, 2)}],
         {"advantage": np.random.default_rng(0).normal(np.repeat([0.3, -0.3], 20), 0.7)},
         "parametric",
     ),
