@@ -83,6 +83,7 @@ def test_single_trials_give_no_number():
     assert (switches.observed, switches.p) == (1, 2 / 101)
 
 
+@pytest.mark.slow
 def test_some_single_trials_do_not_hide_a_misfit_in_large_cells():
     design, data = {"n": np.tile([1, 500], 100)}, np.tile([1, 200, 0, 300], 50)
     result = pbcm.informed(0, [RATE, RATE.fix(p=0.6)], design, data, m=100, progress=False)

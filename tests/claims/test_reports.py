@@ -30,6 +30,7 @@ def test_five_replicates_do_not_reject_a_fair_coin():
         assert not pbcm.informed(key, COINS, {"n": 100}, 55, m=5, progress=False).verdict().rejected
 
 
+@pytest.mark.slow
 def test_nested_models_get_a_rule_that_can_choose_the_smaller_and_each_prior_is_named():
     power = RETENTION[0]
     models = [power, power.fix(a=0.9), power.fix(a=0.9, b=0.5)]
@@ -59,6 +60,7 @@ def test_cells_of_one_trial_are_not_resampled():
         slope_run(np.r_[np.ones(99), 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [2, 3])
 def test_cells_of_few_trials_give_the_whole_standard_error(n):
     result, design = slope_run(np.full(100, n))

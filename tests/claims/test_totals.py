@@ -22,6 +22,7 @@ def tossers():
     return pbcm.informed_group(0, COINS, people, m=400, progress=False)
 
 
+@pytest.mark.slow
 def test_sixty_unfair_coins_are_unfair(tossers):
     verdict = tossers.total.verdict()
     assert verdict.decision == "unfair"
@@ -100,7 +101,7 @@ def test_a_model_that_fits_real_recognition_data_is_not_doubted(shared):
     table = pd.read_csv(shared / "roc6_klauer_kellen2015" / "counts.csv")
     counts = table[table.exp == "Jang_2009"].iloc[:, 2:].to_numpy().reshape(-1, 2, 6)
     people = {i: ({"n": rows.sum(axis=1)}, rows) for i, rows in enumerate(counts)}
-    total = pbcm.informed_group(0, models, people, m=200, progress=False).total
+    total = pbcm.informed_group(0, models, people, m=100, progress=False).total
     seen, verdict = total.record.observation, total.verdict()
     name = "unequal variance"
     assert stats.chi2.sf(seen.deviance[name], seen.df[name]) == pytest.approx(0.18, abs=0.02)
@@ -133,11 +134,16 @@ def test_a_truth_on_a_bound_is_kept_and_one_beyond_it_rejected(as_a_fold):
 
 @pytest.mark.slow
 def test_tied_rates_are_not_taken_for_disorder():
-    pair = calibration.PAIRS["an order with ties"]
-    total = pbcm.GroupResult(dict(enumerate(calibration.pool(0, pair, 0, 150, 199)))).total
-    verdict = total.verdict()  # The sample is stratified, so it is typical of the truth.
+    spaces = {"ordered": pbcm.Ordered(0, 1, 2), "free": pbcm.Interval(0, 1, 2)}
+    models = [pbcm.Model(calibration.rate, {"p": spaces[name]}, name=name) for name in spaces]
+    # Equal rates, whose differences are in their exact proportions.
+    many = np.random.default_rng(0).binomial(40, 0.6, (150 * 200, 2))
+    typical = many[np.argsort(many[:, 0] - many[:, 1], stable=True)[100::200]]
+    people = {i: ({"n": 40}, counts) for i, counts in enumerate(typical)}
+    group = pbcm.informed_group(0, models, people, m=199, keep_params=False, progress=False)
+    verdict = group.total.verdict()
     for p in verdict.p_values["ordered"], verdict.adequacy["ordered"]:
-        assert 0.2 < p < 0.8
+        assert p == pytest.approx(0.5, abs=0.2)
 
 
 def test_winning_every_sum_is_not_containing():

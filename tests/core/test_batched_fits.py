@@ -9,6 +9,7 @@ from small_models import RATE, compilations
 import pbcm_jax as pbcm
 
 
+@pytest.mark.slow
 def test_nested_maps_over_data_and_designs():
     counts = np.random.default_rng(0).integers(0, 11, (2, 3, 20))
     trials = np.array([10.0, 40.0])

@@ -19,6 +19,7 @@ def test_a_start_on_the_bounds_and_an_unused_parameter():
     assert np.isfinite(fit.params["b"])
 
 
+@pytest.mark.slow
 def test_an_infinite_slope_does_no_harm(precision):
     model = Model(lambda p, n: pbcm.Binomial(n, jnp.sqrt(p["x"])), {"x": Interval(0, 1)})
     none, one = pbcm.fit(model, 10, 0), pbcm.fit(model, 100, 1)
@@ -54,6 +55,7 @@ def test_under_vmap_a_bad_data_set_fails_alone():
     assert fits.params["p"][::2].tolist() == pytest.approx([0.7, 0.2], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_descent_that_runs_out_of_steps_says_so():
     fit = pbcm.fit(RETENTION[0], LAGS, RECALL, solver=pbcm.ProjectedNewton(starts=1, max_steps=2))
     assert fit.status == Status.STEP_LIMIT
@@ -83,6 +85,7 @@ CLOSED_FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLOSED_FORMS)
 def test_closed_forms(name):
     model, draw, estimate = CLOSED_FORMS[name]

@@ -21,6 +21,7 @@ def misses_and_failures(shared, name, slack=1, fitter=pbcm.fit_many):
     return np.sum(fits.ok & (fits.gof > best + tolerance)), np.sum(~fits.ok)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_float64(shared, name):
     # One miss in each file of 200 is the overall limit of 0.5%.

@@ -46,6 +46,7 @@ def test_projections_are_feasible_idempotent_and_nearest(space):
     np.testing.assert_allclose(projected, [nearest_by_scipy(space, p) for p in POINTS], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_fit_in_a_mixture_of_spaces_is_the_projection_onto_each(precision):
     spaces = {f"p{i}": space for i, space in enumerate(SPACES)}
     model = pbcm.Model(

@@ -44,6 +44,7 @@ def gamma(log_prob):
     return Model(Gamma, SPACES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "log_prob",
     [
@@ -97,6 +98,7 @@ def test_pooled_counts_in_a_users_own_likelihood(precision):
     assert fits.ok.all() or precision == "float32"
 
 
+@pytest.mark.slow
 def test_a_learner_that_indexes_its_state_is_scored_as_written():
     def learner(p, design):
         def respond(state, x):

@@ -31,6 +31,7 @@ FACES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("face", FACES)
 def test_binomial_in_a_box(face):
     fit = assert_matches_differences(lambda x: retention_fit(x, *FACES[face]), np.zeros(5))
@@ -170,6 +171,7 @@ def test_least_absolute_deviations_with_weights_in_the_gof():
     assert_matches_differences(fit_at, [0, 1, 2, 3, 4.5, 0.1, 1.4, 1.7, 3.9, 4.2, 1], step=1e-2)
 
 
+@pytest.mark.slow
 def test_gof_of_parameters_that_are_not_identified(precision):
     def product(p, design):
         return pbcm.Normal(p["a"] * p["b"] * design["x"], 1.0)
@@ -192,6 +194,7 @@ def test_gof_of_parameters_that_are_not_identified(precision):
     np.testing.assert_allclose(hessian, residual_maker, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_counts_of_zero_and_of_n_keep_their_slopes(float32):
     def rate(p, design):
         return pbcm.Binomial(jnp.full(3, 10), p["p"])

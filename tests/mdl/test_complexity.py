@@ -82,6 +82,7 @@ def test_navarros_volumes(model, published):
     assert_near(fia, math.log(published) - model.n_params / 2 * LN_2PI, rounding=0.004)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "levels", "unimodal", "expected"),
     [

@@ -18,6 +18,7 @@ def follows(sample, distribution):
     return stats.kstest(sample, distribution.cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_a_rate_is_arcsine_on_its_feasible_set_whatever_else_is_drawn():
     def run(m):
         model = unfair_coin(theta=Interval(0, 2))

@@ -86,6 +86,7 @@ def test_the_infeasible_share_is_counted_and_replicates_do_not_depend_on_each_ot
     np.testing.assert_array_equal(some.generating["product"]["a"], drawn[[7, 3999]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_name", [False, True])
 def test_each_model_gets_its_own_prior(by_name):
     models = [PAIR, Model(product, PAIR.params, name="copy")]

@@ -37,6 +37,7 @@ def test_participant_24_follows_flmp():
     assert (verdict.decision, list(verdict.misfits)) == ("FLMP", [])
 
 
+@pytest.mark.slow
 def test_the_distributions_of_participant_24():
     # The recomputed figures are those of estimates kept 0.001 inside the bounds. FLMP's printed
     # 1.00, taken as exactly 1, leaves six cells with no noise, and moves the mean fits by 0.6.

@@ -8,6 +8,7 @@ import pbcm_jax as pbcm
 from pbcm_jax import models
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "nll", "a", "b"),
     [(models.power, 26.726, 0.953, 0.498), (models.exponential, 18.666, 1.070, 0.131)],
@@ -21,6 +22,7 @@ def test_murdock_as_fitted_by_myung_2003(family, nll, a, b):
 
 # Table 1 of Navarro, Pitt and Myung (2004), and SciPy's fits to the counts used here. They differ
 # by up to 4 nats, as that paper does not say how it made counts and delays of the published data.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "published", "scipy"),
     [

@@ -34,6 +34,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.slow
 def test_the_diffusion_curve_that_best_fits_the_exponential():
     curve = 3 * (1 - np.exp(-(TIMES - 320) / 200))
     fit = pbcm.fit_many(PAIR[1], {"t_ms": TIMES, "sd": 0.1}, [curve], gof="rmsd", progress=False)

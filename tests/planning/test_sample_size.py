@@ -19,6 +19,7 @@ def exact_size(target):
     return 100 * (norm.ppf(target) / norm.ppf(exact_recovery(DESIGN))) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [0.6, 0.9, 0.99])
 def test_finds_the_closed_form(target):
     n = search(target=target)
@@ -31,6 +32,7 @@ def test_finds_the_closed_form(target):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_small_answers_are_exact():
     # Recovery is 0.841 at n = 1, 0.921 at 2 and 0.958 at 3.
     def design_for(n):
@@ -46,6 +48,7 @@ def test_errors_are_calibrated():
     assert 0.55 < np.sqrt(np.mean(z**2)) < 1.5
 
 
+@pytest.mark.slow
 def test_a_nested_model_is_out_of_reach_under_the_nominal_rule():
     def free(p, design):
         return noisy(p["level"] + p["rise"] * design["x"], design)

@@ -144,6 +144,7 @@ def test_an_edit_reaches_the_workers_and_is_refused_by_the_checkpoint(tmp_path, 
     np.testing.assert_array_equal(run(quick(), 50, checkpoint=tmp_path).gof[:, :40], before.gof)
 
 
+@pytest.mark.slow
 def test_a_likelihood_without_its_constants_is_noticed():
     def bare(design, data):
         p = np.clip(data / 100, 0.01, 0.99)

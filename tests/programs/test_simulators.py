@@ -200,6 +200,7 @@ def test_bins_count_trials_as_numpy_does():
         pbcm.TimeBins([400, 800])
 
 
+@pytest.mark.slow
 def test_a_diffusion_that_does_not_collapse_is_wieners():
     params = {"drift": np.array([-0.5, 1.5]), "boundary": 1.5, "start": 0.4, "non_decision": 0.27}
     model = models.collapsing_diffusion(BINS).fix(collapse=0).vary("drift", "side", 2)

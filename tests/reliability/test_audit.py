@@ -41,6 +41,7 @@ def missed(result, centre, width=0.004):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centre", [0.13, 0.33, 0.57, 0.83])
 def test_a_narrow_optimum_is_found(centre):
     result = run(centre)
@@ -48,6 +49,7 @@ def test_a_narrow_optimum_is_found(centre):
     assert missed(result, centre).mean() <= min(0.002, result.audit.miss_bound["bump"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("centre", [0.13, 0.33, 0.57, 0.83])
 def test_the_bound_covers_the_misses_of_too_few_starts(centre):
     result = run(centre, 0.0004, solver=pbcm.ProjectedNewton(starts=1))

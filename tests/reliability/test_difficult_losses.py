@@ -19,6 +19,7 @@ def waits(count):
     return 0.7 + np.random.default_rng(0).exponential(0.4, (count, 50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [20, 60])
 def test_a_shift_ends_at_the_least_observation(count):
     datasets = waits(count)
@@ -225,6 +226,7 @@ def infected(rates):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solve", "own", "many"),
     [

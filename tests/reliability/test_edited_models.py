@@ -22,6 +22,7 @@ def run(model, folder):
     return pbcm.parameter_recovery(0, model, {}, m=8, progress=False, checkpoint=folder)
 
 
+@pytest.mark.slow
 def test_an_array_edited_in_place(precision, tmp_path):
     gains = np.array([2, 2])
     model = Model(lambda p, d: pbcm.Normal(p["x"] * gains, 1), SPACE)
@@ -88,6 +89,7 @@ def test_a_callback_that_reads_a_class_and_a_key(tmp_path):
     unassigned = None
 
 
+@pytest.mark.slow
 def test_a_corrected_derivative_rule():
     def model_with(slope):
         @jax.custom_jvp

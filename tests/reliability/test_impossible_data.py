@@ -46,6 +46,7 @@ def test_a_fit_has_an_infinite_gof_and_no_estimates():
         assert np.all(fits.gof[1::2] == np.inf)
 
 
+@pytest.mark.slow
 def test_in_a_run_it_is_a_loss_under_every_rule(result):
     assert not result.failed.any()
     lost = np.isinf(result.gof[1, :, 0])

@@ -26,6 +26,7 @@ def in_a_loop(y, k):
     return lax.map(lambda one: plainly(one, k), y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transform",
     [plainly, *(pytest.param(f, marks=pytest.mark.slow) for f in (in_a_branch, in_a_loop))],

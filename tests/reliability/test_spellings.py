@@ -55,6 +55,7 @@ def best_by_scipy(counts):
     return np.array([min(fit.fun for fit in fits), line.fun])
 
 
+@pytest.mark.slow
 def test_a_curve_that_is_finite_at_nan():
     def curve(p, x):
         above = 1 - 0.5 * jnp.exp(-p["s"] * (x - p["c"]))

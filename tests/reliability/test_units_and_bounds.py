@@ -67,6 +67,7 @@ def test_a_flat_dose_response_curve_finds_its_step():
     assert (fit.params["hill"], fit.params["ec50"]) == pytest.approx((10, 0.4126), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_usual_forgetting_curves_in_wide_bounds_and_in_milliseconds(precision):
     def best(delays):
         def nll(x):
@@ -96,6 +97,7 @@ def curved(x, count):
     return 50 + 3 * centred + centred**2 + np.random.default_rng(0).normal(size=(count, len(x)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "x", [np.arange(1980.0, 2021, 2), 1.7e9 + 4320 * np.arange(21)], ids=["years", "timestamps"]
 )
@@ -106,6 +108,7 @@ def test_a_quadratic_trend_is_least_squares(x):
     np.testing.assert_allclose(fits.gof, least_squares(x, datasets), rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [20, 100])
 def test_in_float32_a_quadratic_trend_in_years_is_right_or_fails(float32, count):
     x = np.arange(1980.0, 2021, 2)
@@ -116,6 +119,7 @@ def test_in_float32_a_quadratic_trend_in_years_is_right_or_fails(float32, count)
     assert "float32" in str(fits.status) or fits.ok.all()
 
 
+@pytest.mark.slow
 def test_a_thousand_lognormal_times_in_milliseconds():
     def lognormal(p, trials):
         def log_prob(y):
@@ -196,6 +200,7 @@ def random_decays(rng, count):
     return rng.poisson(a[:, None] * np.exp(-TIMES / tau[:, None]) + bg[:, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("upper", [1e18, np.inf])
 def test_a_fit_does_not_change_with_the_units_of_the_design(upper):
     rng = np.random.default_rng(1)
@@ -210,6 +215,7 @@ def test_a_fit_does_not_change_with_the_units_of_the_design(upper):
         assert scaled.params["tau"] / unit == pytest.approx(float(plain.params["tau"]), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gof", ["rmsd", lambda d, y: jnp.sqrt(jnp.mean((d.mean - y) ** 2))])
 def test_a_fit_does_not_change_with_the_units_of_the_data_or_of_a_parameter(gof):
     def saturation(p, design):
@@ -264,6 +270,7 @@ def test_ordered_values_keep_their_digits_between_distant_bounds(bounds):
         np.testing.assert_allclose(fit.params["means"] / unit, best, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_distant_bounds_still_hold_and_give_a_uniform_prior():
     model = Model(rising, {"means": pbcm.Ordered(-1e18, 1e18, 6)})
     fit = pbcm.fit(model, 1e18, np.array([-2, -1.6, -0.3, 0.9, 1.5, 4]))

@@ -49,6 +49,7 @@ def programs(kind):
     return jax.jit(lambda key, x: KINDS[kind](x, mask=jnp.ones(N)).sample(key)), jax.jit(cdf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "x"), [(kind, x) for kind in CASES for x in CASES[kind]], ids=str)
 def test_draws_follow_the_cdf(kind, x):
     (sample, cdf), x = programs(kind), np.array(x, float)

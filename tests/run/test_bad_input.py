@@ -133,6 +133,7 @@ def noisy_line(p, design):
     return pbcm.Normal(p["slope"] * design["t"], p["sd"])
 
 
+@pytest.mark.slow
 def test_normal_data_need_a_resampler_and_rmsd_cannot_see_an_sd():
     space = {"slope": Interval(-9, 9), "sd": Interval(0.1, 9)}
     models = [Model(noisy_line, space, name=name) for name in "ab"]
@@ -142,6 +143,7 @@ def test_normal_data_need_a_resampler_and_rmsd_cannot_see_an_sd():
         recall_run(models=models, gof="rmsd", uncertainty="none")
 
 
+@pytest.mark.slow
 def test_data_as_people_keep_them_give_the_same_result():
     table = pd.DataFrame({"t": LAGS["t"], "n": 100, "k": RECALL}, index=[5, 3, 9, 1, 0, 2])
     clean = recall_run()

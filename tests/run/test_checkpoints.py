@@ -85,6 +85,7 @@ def test_ctrl_c_keeps_the_finished_replicates(whole, tmp_path, monkeypatch):
     assert_identical(recall_run(m=600, checkpoint=tmp_path), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_run_resumes(tmp_path):
     script = f"""
@@ -155,6 +156,7 @@ def test_a_saved_run_prints_the_same_report(whole, tmp_path):
     assert str(pbcm.load(tmp_path / "run.npz")) == str(whole)
 
 
+@pytest.mark.slow
 def test_priors_with_the_same_bounds_are_told_apart(tmp_path):
     def rates(p, design):
         return pbcm.Binomial(10, p["p"])
@@ -168,6 +170,7 @@ def test_priors_with_the_same_bounds_are_told_apart(tmp_path):
         run({"p": pbcm.Ordered(0, 1, 3)})
 
 
+@pytest.mark.slow
 def test_more_starts_replace_only_the_replicates_that_are_run_again(whole, tmp_path, monkeypatch):
     recall_run(m=600, checkpoint=tmp_path)
     monkeypatch.setattr(Study, "effort_wanted", lambda study, flags: {"power": 16})

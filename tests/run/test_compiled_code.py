@@ -55,6 +55,7 @@ def test_functions_that_are_defined_again_compile_nothing(run):
     assert seen == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["MOST_PROGRAMS", "MOST_MAPPINGS"])
 def test_the_programs_of_old_models_are_freed(monkeypatch, limit):
     if limit == "MOST_MAPPINGS" and sys.platform != "linux":

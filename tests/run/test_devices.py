@@ -165,6 +165,7 @@ def test_every_program_of_a_run_lowers_for_cuda(as_on_a_gpu, monkeypatch):
     np.testing.assert_allclose(result.gof, recall_run(m=40, solver=solver).gof, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("informed", "trips", "bytes_up"), [(False, 4, 10), (True, 10, 51)])
 def test_a_chunk_sends_up_indices_and_brings_back_fits(monkeypatch, informed, trips, bytes_up):
     def line(p, design):

@@ -25,6 +25,7 @@ def contents(folder):
 DAY = datetime.date(2020, 2, 29)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ids",
     [[1, 10, 2], ["only"], [""], ["", "../x", ("b", 2), np.int64(7), 1.5, DAY, pd.Timestamp(DAY)]],

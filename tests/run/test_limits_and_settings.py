@@ -76,6 +76,7 @@ def test_workers_inherit_the_callers_matmul_precision():
     assert seen == {"highest"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -47,6 +47,7 @@ def test_a_single_fit_overrules_it_too():
     assert fit.params["mu"] == pytest.approx(DATA[0].mean(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fitter_stands_where_the_gradient_is_no_guide():
     def step(p, design):
         return pbcm.Normal(jnp.arange(9) > p["at"], 0.3)

@@ -51,6 +51,7 @@ def test_the_report_has_a_verdict_and_an_audit(result):
         assert part in str(result)
 
 
+@pytest.mark.slow
 def test_float32_gives_the_same_fits_and_verdict(result, float32):
     single = recall_run()
     assert single.settings["precision"] == "float32"

@@ -32,6 +32,7 @@ RATE = pbcm.Model(exponential, {"rate": pbcm.Interval(0, 10)})
 COIN = pbcm.Model(coin, {"p": pbcm.Interval(0, 2)})
 
 
+@pytest.mark.slow
 def test_it_simulates_and_fits(precision):
     data = np.asarray(pbcm.simulate(0, RATE, {"rate": 2.0}, DESIGN), float)
     assert stats.kstest(data, stats.expon(scale=0.5).cdf).pvalue > 1e-4
@@ -41,6 +42,7 @@ def test_it_simulates_and_fits(precision):
     assert fit.gof == pytest.approx(-stats.expon.logpdf(data, scale=data.mean()).sum(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_whole_run_recovers_models_at_the_exact_rate():
     # Both fit the sample mean, so the choice rests on a chi-squared sum of squares.
     models, n = [centred("narrow", 1.0), centred("wide", 1.25)], 40
@@ -124,6 +126,7 @@ def test_a_masked_cell_may_be_missing():
     assert fit.params["mean"] == pytest.approx(1.5, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dimensions", [0, 1])
 def test_rmsd_leaves_out_masked_cells(dimensions):
     def partly_seen(p, seen):

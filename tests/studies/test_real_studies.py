@@ -76,6 +76,7 @@ def test_both_speed_accuracy_curves_for_everyone_at_their_own_lags(shared):
     assert np.mean([result.failed for result in group.values()]) < 0.005
 
 
+@pytest.mark.slow
 def test_the_vignette_of_r_pbcm(shared):
     def curve(name, power):
         def fn(p, design):

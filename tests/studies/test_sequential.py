@@ -105,6 +105,7 @@ def test_bic_counts_the_trials_that_are_not_masked():
     assert urn({"added": 1.0}, URN_DESIGN, lambda p: pbcm.Binomial(3, p)).n_trials() == 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("value", "cause"), [(np.nan, "missing"), (2, "codes 0 to 1"), (-1, "negative"), (0.5, "type")]
 )
