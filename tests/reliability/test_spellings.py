@@ -12,7 +12,7 @@ import pbcm_jax as pbcm
 I = pbcm.Interval  # noqa: E741
 LEVELS = np.arange(1, 9)
 # Near a straight line, and then with a clear threshold.
-COUNTS = [[11, 13, 13, 15, 16, 16, 18, 18], [9, 10, 9, 10, 19, 19, 19, 19]]
+COUNTS = [[11, 12, 13, 14, 16, 17, 19, 20], [9, 10, 9, 10, 19, 19, 19, 19]]
 # Each is `rise(x - c)` above the threshold c, and `rise(0)` below.
 HINGES = {
     "where above": lambda x, c, rise: jnp.where(x > c, rise(x - c), rise(0.0)),
@@ -99,7 +99,7 @@ def test_fits_bics_and_verdicts_do_not_depend_on_spelling_or_order(seed, hinge):
     found = group.to_frame()
     assert not found.failed.any()
     np.testing.assert_allclose(found[["gof_curve", "gof_line"]], best, atol=1e-4)
-    assert found.decision[:2].tolist() == ["indistinguishable", "curve"]
+    assert found.decision[:2].tolist() == ["line", "curve"]
     table = pbcm.fit_group(models, people, progress=False)
     bic = table.pivot(index="participant", columns="model", values="bic")[["curve", "line"]]
     np.testing.assert_allclose(bic, 2 * np.array(best) + np.log(160) * np.r_[2, 1], atol=2e-4)
