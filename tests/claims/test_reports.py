@@ -116,6 +116,7 @@ def test_strongly_correlated_parameters_are_identified():
     assert result.parameter_table().identified.all()
 
 
+@pytest.mark.slow
 def test_the_methods_paragraph():
     text = recall_run(7).methods()
     for part in (

@@ -33,6 +33,7 @@ def test_sixty_unfair_coins_are_unfair(tossers):
     plt.close()
 
 
+@pytest.mark.slow
 def test_any_part_of_a_group_is_corrected_too(tossers, tmp_path):
     total = pbcm.GroupResult({i: tossers[i] for i in range(40)}).total
     total.save(tmp_path / "total")
@@ -67,6 +68,7 @@ def test_runs_that_share_a_key_are_refused():
         pbcm.GroupResult(runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uncertainty", ["nonparametric", "parametric", "none"])
 def test_the_correction_does_not_depend_on_the_uncertainty(uncertainty):
     people = {i: ({"n": 100}, 50 + i % 12) for i in range(24)}

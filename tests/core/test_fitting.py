@@ -159,6 +159,7 @@ def test_projected_gradient_fits_hundreds_of_parameters(optimizer):
     assert fit.gof == pytest.approx(best.fun, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_projected_gradient_agrees_with_the_default_in_a_batch():
     datasets = np.random.default_rng(0).binomial(100, np.divide(RECALL, 100), (40, 6))
     first, second = (

@@ -48,6 +48,7 @@ def test_the_distributions_of_participant_24():
     assert_advantage_of_flmp(result, ("108", "8.4"), ("-21.8", "4.4"))
 
 
+@pytest.mark.slow
 def test_participant_15_follows_neither_model():
     result = run(PARTICIPANT_15)
     assert_advantage_of_flmp(result, ("25.9", "7.2"), ("-23.3", "5.7"))

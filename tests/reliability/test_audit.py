@@ -56,6 +56,7 @@ def test_the_bound_covers_the_misses_of_too_few_starts(centre):
     assert missed(result, centre, 0.0004).mean() <= result.audit.miss_bound["bump"]
 
 
+@pytest.mark.slow
 def test_a_missed_optimum_is_flagged_and_the_effort_rises(tmp_path):
     # No start lands on a needle this fine, but the bump's own data are generated on it.
     needle = {"centre": 0.3712, "width": 1e-10}

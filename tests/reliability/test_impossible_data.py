@@ -61,6 +61,7 @@ def test_in_a_run_it_is_a_loss_under_every_rule(result):
     assert np.isfinite([result.criterion().value, result.criterion().se]).all()
 
 
+@pytest.mark.slow
 def test_it_is_a_loss_in_the_verdict(result):
     verdict = result.verdict()
     assert (verdict.decision, verdict.p_values) == ("lapsing", {"strict": 0, "lapsing": 1})
@@ -73,6 +74,7 @@ def test_it_is_a_loss_in_the_verdict(result):
     assert result.likelihood_ratio_test().p_value.value == 0
 
 
+@pytest.mark.slow
 def test_the_result_is_saved_and_drawn(result, tmp_path):
     result.save(tmp_path / "result")
     assert str(pbcm.load(tmp_path / "result")) == str(result)

@@ -23,14 +23,11 @@ def in_a_branch(y, k):
 
 
 def in_a_loop(y, k):
-    return lax.map(lambda one: plainly(one, k), y)
+    return lax.map(lambda one: jax.checkpoint(plainly)(one, k), y)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "transform",
-    [plainly, *(pytest.param(f, marks=pytest.mark.slow) for f in (in_a_branch, in_a_loop))],
-)
+@pytest.mark.parametrize("transform", [plainly, in_a_branch, in_a_loop])
 def test_box_cox(transform):
     def box_cox(p, like):
         def log_prob(y):

@@ -27,7 +27,7 @@ _FUNCTIONS = {
 }
 _COMBINATIONS = {"dot_general", "reduce_sum", "reduce_prod"}  # These round each of their terms.
 _STEPS = {"floor", "ceil", "round", "sign", "rem", "stop_gradient"}
-_CALLS = {"jit", "closed_call", "checkpoint", "custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _COSTLY = {"while", "custom_vjp_call", "pure_callback"}  # Run once, as one operation.
 
 
