@@ -51,7 +51,9 @@ def best_by_scipy(counts):
 
     pieces = [[(c, c + 1), (0, 5)] for c in range(8)]
     fits = [optimize.minimize(curve, np.mean(box, 1), bounds=box, tol=1e-13) for box in pieces]
-    line = optimize.minimize_scalar(lambda slope: nll(0.5 + slope * LEVELS), bounds=(0, 1 / 16))
+    line = optimize.minimize_scalar(
+        lambda slope: nll(0.5 + slope * LEVELS), bounds=(0, 1 / 16), options={"xatol": 1e-12}
+    )
     return np.array([min(fit.fun for fit in fits), line.fun])
 
 
